@@ -96,7 +96,8 @@ fn awaiting(component: &Component, observed: &dyn Observed) -> String {
 fn erase(stack: &Stack, observed: &dyn Observed) -> Step {
     for kind in [Kind::PersistentVolumeClaim, Kind::Secret] {
         let found = observed.find(&Query::In(kind, stack.name().into()));
-        let ours = found.iter().filter_map(|id| observed.existing(id)).filter(|child| child.component.is_some());
+        let ours = found.iter().filter_map(|id| observed.existing(id));
+        let ours = ours.filter(|child| child.component.is_some() && child.made_by_stackgate());
         let retained =
             ours.filter(|child| child.record.as_ref().map_or(kind != Kind::Secret, |record| record.retained));
         let (going, staying): (Vec<_>, Vec<_>) = retained.partition(|child| child.terminating);
@@ -215,7 +216,7 @@ mod tests {
 
     #[test]
     fn only_delete_erases_and_only_what_is_the_stacks() {
-        let record = r#"annotations: {stackgate.dev/record: '{"retained": true}'}"#;
+        let record = r#"annotations: {stackgate.dev/applied: a/, stackgate.dev/record: '{"retained": true}'}"#;
         let contents = [
             component("Db"),
             format!("{{kind: PersistentVolumeClaim, metadata: {{name: claim, {OURS}, {record}}}}}"),
@@ -223,6 +224,7 @@ mod tests {
             format!("{{kind: Secret, metadata: {{name: unrecorded, {OURS}}}}}"),
             format!("{{kind: Secret, metadata: {{name: elsewhere, namespace: other, {OURS}, {record}}}}}"),
             format!("{{kind: PersistentVolume, metadata: {{name: host, {OURS}, {record}}}}}"),
+            format!("{{kind: PersistentVolumeClaim, metadata: {{name: copied-labels, {OURS}}}}}"),
             "{kind: PersistentVolumeClaim, metadata: {name: theirs}}".to_owned(),
         ];
         let table = [

@@ -54,6 +54,8 @@ pub struct Claim {
     pub size: String,
     /// The size that its Component last asked for. It is less if someone grew the claim by hand.
     pub asked: Option<String>,
+    /// `status.capacity`: what the volume really has. It is less than `size` until an expansion has succeeded.
+    pub capacity: Option<String>,
     pub class: Option<String>,
     pub access_modes: Vec<AccessMode>,
     pub volume: Option<String>,
@@ -200,6 +202,12 @@ impl Existing {
         self.component.as_ref().or(self.release.as_ref())
     }
 
+    /// Whether Stackgate made it, or made the object that it was restored from. Labels alone do not prove that, since
+    /// other controllers copy them.
+    pub(crate) fn made_by_stackgate(&self) -> bool {
+        self.managed || !self.applied.is_empty()
+    }
+
     pub fn monitor(&self) -> Option<&WorkloadMonitor> {
         if let State::Monitor(monitor) = &self.state { Some(monitor) } else { None }
     }
@@ -239,6 +247,7 @@ fn claim(claim: &Value, meta: &Metadata) -> Claim {
     Claim {
         size: text(&spec["resources"]["requests"]["storage"]).unwrap_or_default(),
         asked: meta.annotation(labels::SIZE).map(str::to_owned),
+        capacity: text(&claim["status"]["capacity"]["storage"]),
         class: text(&spec["storageClassName"]),
         access_modes: Vec::deserialize(&spec["accessModes"]).unwrap_or_default(),
         volume: text(&spec["volumeName"]),

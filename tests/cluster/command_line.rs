@@ -1,0 +1,1 @@
+//! The command line beside a real cluster: rights, proxies and what it prints.

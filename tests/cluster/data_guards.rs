@@ -1,0 +1,1 @@
+//! Ordinary sequences that must not cost a key or a volume.

@@ -1,0 +1,1 @@
+//! One commit of several objects, judged by a dry run against the old state.

@@ -1,0 +1,1 @@
+//! A restored etcd, and a hash key that is deleted.
