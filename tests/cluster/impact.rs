@@ -133,7 +133,11 @@ fn warn_never_relaxes_immutability_storage_or_names() {
     web.run(&ns, "db", "{}");
     ns.kubectl(&["create", "secret", "generic", "db-token"]);
     let edits = [
-        ("{variables: {database: {default: other}}}", "spec.variables.database", r#"is immutable; keep "shop""#),
+        (
+            "{variables: {database: {default: other}}}",
+            "spec.variables.database",
+            r#"cannot change once it is set; keep "shop""#,
+        ),
         ("{storage: [{name: data, size: 1Gi}]}", "spec.storage", "cannot shrink"),
         ("{storage: [{name: data, size: 2Gi, storageClassName: fixed}]}", "spec.storage", "cannot change its class"),
         ("{keys: [{name: admin, key: renamed}]}", "spec.keys", r#"was made with the entry "password""#),
@@ -144,7 +148,7 @@ fn warn_never_relaxes_immutability_storage_or_names() {
         assert!(denial.contains("warn does not relax"), "{denial}");
     }
     let changed = relaxed(&web.component("db", "{variables: {database: other}}"));
-    ns.rejects(&changed, "spec.variables.database", "is immutable");
+    ns.rejects(&changed, "spec.variables.database", "cannot change once it is set");
     let shrunk = relaxed(&web.component("db", "{storage: {data: {size: 1Gi}}}"));
     ns.rejects(&shrunk, "spec.storage.data.size", "cannot shrink");
 }

@@ -92,7 +92,11 @@ fn another_template_takes_over_retained_data_only_if_it_replaces_the_first() {
     ns.rejects(&new.component("db", "{}"), "spec.template", &refusal);
 
     ns.accepts(&new.template(&format!("{{replaces: [{}]}}", old.name)));
-    ns.rejects(&new.component("db", "{variables: {database: other}}"), "spec.variables.database", "is immutable");
+    ns.rejects(
+        &new.component("db", "{variables: {database: other}}"),
+        "spec.variables.database",
+        "cannot change once it is set",
+    );
     new.run(&ns, "db", "{}");
     assert_eq!((uid(&ns, "pvc/db-data"), password(&ns)), before);
     ns.rejects(&old.component("db", "{}"), "spec.template", &format!("retained data of Template {:?}", new.name));
@@ -140,7 +144,11 @@ fn a_host_path_and_its_keys_outlive_the_namespace_until_an_administrator_erases_
 
     remove(&ns, &format!("namespace/{ns}"));
     ns.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns.name()}}));
-    ns.rejects(&web.component("db", "{variables: {database: other}}"), "spec.variables.database", "is immutable");
+    ns.rejects(
+        &web.component("db", "{variables: {database: other}}"),
+        "spec.variables.database",
+        "cannot change once it is set",
+    );
     web.run(&ns, "db", "{}");
     assert_eq!((uid(&ns, &volume), password(&ns)), before);
 

@@ -59,6 +59,8 @@ pub struct Plan {
     pub reload: bool,
     /// Whether a volume allows at most one pod.
     pub single_writer: bool,
+    /// The Component's category, or else its Template's, if that can be a label's value.
+    pub category: Option<String>,
     pub record: Record,
     pub notices: Problems,
     volumes: Vec<storage::Volume>,
@@ -223,7 +225,9 @@ impl<'a> Planner<'a> {
             let is_config = id.kind <= Kind::ConfigMap && config.iter().any(|name| **name == *id.name);
             if is_config { (Kind::Service, true) } else { (id.kind, false) }
         });
+        let category = self.subject.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
         Ok(Plan {
+            category: category.map(str::to_owned),
             keys,
             config_hash,
             secret_config: self.spec().config.as_ref().is_some_and(|config| config.secret),

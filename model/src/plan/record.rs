@@ -134,7 +134,10 @@ impl Planner<'_> {
                 self.workload.variables.hides(name) || was.as_str().is_some_and(|was| was.starts_with("sha256:"));
             let was = if hidden { "its first value".to_owned() } else { was.to_string() };
             let holder = holder.filter(|_| record.retained).map(|holder| format!(", which {holder} was made with"));
-            let message = format!("is immutable; keep {was}{}, or make a new Component", holder.unwrap_or_default());
+            let message = format!(
+                "cannot change once it is set; keep {was}{}, or make a new Component",
+                holder.unwrap_or_default()
+            );
             self.problems.add(Cause::Immutable, at, message);
         }
     }
@@ -189,7 +192,10 @@ mod tests {
         let volume = with_volume(SHOP, &record).child("db", Kind::PersistentVolume, "stackgate.shop.db.data");
         assert_eq!(volume["spec"]["hostPath"]["path"], "/earlier/root");
         let changed = with_volume(&SHOP.replace("default: shop", "default: other"), &record).plan("db").unwrap_err();
-        assert!(changed.to_string().starts_with(r#"spec.variables.database: is immutable; keep "shop""#), "{changed}");
+        assert!(
+            changed.to_string().starts_with(r#"spec.variables.database: cannot change once it is set; keep "shop""#),
+            "{changed}"
+        );
     }
 
     #[test]

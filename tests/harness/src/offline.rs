@@ -16,7 +16,7 @@ const CLUSTER_ONLY: [&str; 17] = [
     "could not be checked",
     "would break",
     "being deleted",
-    "is immutable",
+    "cannot change once it is set",
     "ValidatingAdmissionPolicy",
     "Certificate \"",
     "ConfigMap \"",
