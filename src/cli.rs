@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// The exit status of a command that could not run. clap uses it for a wrong flag too.
-pub const COULD_NOT_RUN: u8 = 2;
+use crate::output::{COULD_NOT_RUN, causes, is_closed_pipe, print};
+
 /// What a shell reports for a program that its closed pipe ended.
 const PIPE_CLOSED: u8 = 141;
 /// Each thread costs memory, and a large node would give an idle server a hundred of them.
@@ -91,31 +91,6 @@ fn run(command: Command) -> Result<ExitCode> {
     result
 }
 
-/// Writes to stdout. A reader that has left, as `head` does, is no error, so the command keeps its own exit status.
-pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if is_closed_pipe(&error) => Ok(()),
-        result => result.context("cannot write to stdout"),
-    }
-}
-
-fn is_closed_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
-}
-
-/// An error and its causes on one line, without those that an outer one has already quoted.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause = cause.to_string();
-        if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
-        }
-    }
-    line
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,11 +98,5 @@ mod tests {
     #[test]
     fn the_flags_of_every_command_are_consistent() {
         Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn each_cause_is_printed_once() {
-        let error = anyhow::anyhow!("refused").context("cannot connect: refused").context("cannot list Stacks");
-        assert_eq!(causes(error.as_ref()), "cannot list Stacks: cannot connect: refused");
     }
 }

@@ -11,10 +11,9 @@ use stackgate_model::api::{API_VERSION, Release, Stored, Template, TemplateSpec,
 use stackgate_model::syntax;
 use stackgate_model::wording::{clip, suggest};
 
-use crate::cli::print;
 use crate::connection::{Connection, explain, status_code};
 use crate::files;
-use crate::output::{columns, one_line};
+use crate::output::{columns, one_line, print};
 
 const PLACEHOLDER: &str = "change-me";
 

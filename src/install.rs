@@ -22,6 +22,15 @@ pub fn parse_namespace(text: &str) -> Result<String, String> {
     syntax::dns_label(text).map(|()| text.to_owned())
 }
 
+pub fn parse_host_path_root(text: &str) -> Result<String, String> {
+    let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    // Under `/` itself, a namespace named `etc` would reach the node's own files.
+    if !text.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
+        return Err("it must be an absolute path below /, without ..".to_owned());
+    }
+    Ok(format!("/{}", parts.join("/")))
+}
+
 /// The names that the serving certificate needs.
 pub fn hosts(namespace: &str, url: Option<&Url>) -> Vec<String> {
     url.map(|url| url.host.clone()).into_iter().chain([format!("{NAME}.{namespace}.svc")]).collect()
@@ -66,6 +75,14 @@ impl FromStr for Url {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_host_path_root_is_a_clean_path_below_the_root() {
+        assert_eq!(parse_host_path_root("/srv//./data/").unwrap(), "/srv/data");
+        for wrong in ["", "/", "/.", "data", "/srv/.."] {
+            assert_eq!(parse_host_path_root(wrong).unwrap_err(), "it must be an absolute path below /, without ..");
+        }
+    }
 
     #[test]
     fn a_url_gives_the_host_for_the_certificate_and_the_address_of_each_route() {

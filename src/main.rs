@@ -1,6 +1,6 @@
 //! The `stackgate` binary.
 
-// `println!` panics when its pipe is closed; `cli::print` does not.
+// `println!` panics when its pipe is closed; `output::print` does not.
 #![warn(clippy::print_stdout)]
 
 mod cache;

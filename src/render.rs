@@ -9,8 +9,7 @@ use stackgate_model::plan::{Child, Object};
 use stackgate_model::{Cause, Kind, Observed, Plan, Problem, plan};
 
 use crate::check::{self, Input, InputArgs, Report};
-use crate::cli::print;
-use crate::output::wants_colour;
+use crate::output::{print, wants_colour};
 
 const GENERATED: &str = "<made in the cluster>";
 const HIDDEN: &str = "<secret; see --show-secrets>";

@@ -13,7 +13,7 @@ use super::identity::{self, Identity};
 use super::{excerpt, metadata, schema};
 use crate::files::paths::File;
 use crate::files::{self, Node, Span};
-use crate::install::{DEFAULT_NAMESPACE, parse_namespace};
+use crate::install::{DEFAULT_NAMESPACE, parse_host_path_root, parse_namespace};
 
 /// The API server's limit for one request.
 const MOST_OBJECT_BYTES: usize = 3 << 20;
@@ -34,7 +34,7 @@ pub struct InputArgs {
     stackgate_namespace: String,
 
     /// As given to `stackgate serve`
-    #[arg(long, value_name = "DIR", default_value_t = Install::default().host_path_root, value_parser = crate::serve::host_path_root)]
+    #[arg(long, value_name = "DIR", default_value_t = Install::default().host_path_root, value_parser = parse_host_path_root)]
     host_path_root: String,
 }
 

@@ -21,8 +21,7 @@ use stackgate_model::{Cause, Fact, Kind, Observed, Path, Problem, Problems};
 pub use self::diagnostic::{Diagnostic, Report};
 use self::input::Object;
 pub use self::input::{Input, InputArgs};
-use crate::cli::print;
-use crate::output::{Format, wants_colour};
+use crate::output::{Format, print, wants_colour};
 
 #[derive(clap::Args)]
 pub struct Args {

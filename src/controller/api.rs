@@ -190,7 +190,7 @@ impl Api {
                 400 | 403 | 413 | 422 => Error::Refused { action, id: id.clone(), status },
                 code => Error::failed(action, id, &format!("the API server answered {code}: {}", status.message)),
             }),
-            Ok(Err(error)) => Err(Error::failed(action, id, &crate::cli::causes(&error))),
+            Ok(Err(error)) => Err(Error::failed(action, id, &crate::output::causes(&error))),
             Err(_) => Err(Error::failed(action, id, &"no answer in time")),
         }
     }

@@ -13,8 +13,8 @@ use kube::api::ObjectMeta;
 use serde::Serialize;
 use stackgate_model::{api, syntax};
 
-use crate::cli;
 use crate::install::{self, Url};
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("server").required(true))]
@@ -54,7 +54,7 @@ fn parse_image(text: &str) -> Result<String, String> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    cli::print(&render(args)?)?;
+    output::print(&render(args)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::definitions::Definitions;
 use super::folder::{FileName, Folder};
 use super::source::{Group, REQUESTS_AT_ONCE, Source};
-use crate::cli::causes;
+use crate::output::causes;
 
 /// Changes that follow each other this closely cause one rebuild.
 const QUIET: Duration = Duration::from_millis(500);

@@ -22,8 +22,8 @@ use tracing::warn;
 use super::export::{Export, Pace};
 use super::folder::{FileName, Folder};
 use super::source::Source;
-use crate::cli::causes;
 use crate::connection::{is_not_found, status_code};
+use crate::output::causes;
 
 const WORKSPACES_AT_ONCE: usize = 4;
 const RETRY: Duration = Duration::from_secs(5);

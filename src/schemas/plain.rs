@@ -16,7 +16,7 @@ use tracing::warn;
 use super::export::{Export, Pace};
 use super::folder::{FileName, Folder};
 use super::source::Source;
-use crate::cli::causes;
+use crate::output::causes;
 
 pub async fn once(client: Client, folder: Arc<Folder>) -> Result<ExitCode> {
     Export::new(Source::new(client, String::new()), folder).once(&FileName::plain_cluster()).await?;

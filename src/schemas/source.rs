@@ -11,7 +11,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::definitions::Kind;
-use crate::cli::causes;
+use crate::output::causes;
 
 /// How long one answer may take. A group whose server hangs holds the others up no longer than this.
 const DEADLINE: Duration = Duration::from_secs(20);

@@ -15,8 +15,8 @@ use tracing::{info, warn};
 
 use super::identity::Identity;
 use super::leadership::Leadership;
-use crate::cli::causes;
 use crate::install::{self, NAME};
+use crate::output::causes;
 
 /// How often a replica that does not lead looks at the Lease, which is how long a handover takes.
 const LOOK_EVERY: Duration = Duration::from_millis(500);

@@ -39,7 +39,7 @@ pub struct Args {
     pub preflight: bool,
 
     /// The directory on each node that holds hostPath volumes
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/stackgate", value_parser = host_path_root)]
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/stackgate", value_parser = install::parse_host_path_root)]
     pub host_path_root: String,
 
     /// How logs are written to stderr. The variable `RUST_LOG` sets their level
@@ -81,15 +81,6 @@ impl Args {
     }
 }
 
-pub fn host_path_root(text: &str) -> Result<String, String> {
-    let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    // Under `/` itself, a namespace named `etc` would reach the node's own files.
-    if !text.starts_with('/') || parts.is_empty() || parts.contains(&"..") {
-        return Err("it must be an absolute path below /, without ..".to_owned());
-    }
-    Ok(format!("/{}", parts.join("/")))
-}
-
 fn lifetime(text: &str) -> Result<SignedDuration, String> {
     time(text, 3..=36_500 * 86_400, "3s to 36500d")
 }
@@ -119,14 +110,6 @@ mod tests {
         for wrong in ["5", "", "-500ms", "2h", "1y"] {
             let expected = "it must be a time from 0s to 1h, with a unit: ms, s, m, h or d";
             assert_eq!(shutdown_delay(wrong).unwrap_err(), expected, "{wrong}");
-        }
-    }
-
-    #[test]
-    fn the_host_path_root_is_a_clean_path_below_the_root() {
-        assert_eq!(host_path_root("/srv//./data/").unwrap(), "/srv/data");
-        for wrong in ["", "/", "/.", "data", "/srv/.."] {
-            assert_eq!(host_path_root(wrong).unwrap_err(), "it must be an absolute path below /, without ..");
         }
     }
 }

@@ -27,11 +27,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use self::election::Election;
-pub use self::flags::{Args, host_path_root};
+pub use self::flags::Args;
 use self::identity::Identity;
 use self::leadership::Leadership;
 use crate::cache::Caches;
-use crate::{cli, controller, install};
+use crate::{controller, install, output};
 
 /// With the default delay, this stays within a pod's grace period of 30 s.
 const DRAIN_LIMIT: Duration = Duration::from_secs(20);
@@ -40,8 +40,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     logging::start(args.log_format)?;
     // From here on stderr is a log, and a reader of JSON expects nothing else in it.
     Ok(serve(args).await.unwrap_or_else(|error| {
-        error!(error = cli::causes(error.as_ref()), "cannot serve");
-        ExitCode::from(cli::COULD_NOT_RUN)
+        error!(error = output::causes(error.as_ref()), "cannot serve");
+        ExitCode::from(output::COULD_NOT_RUN)
     }))
 }
 

@@ -14,9 +14,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::objects::Objects;
 use self::tree::Tree;
-use crate::cli::{causes, print};
 use crate::connection::Connection;
-use crate::output::{Format, wants_colour};
+use crate::output::{Format, causes, print, wants_colour};
 
 /// Changes within this time are drawn together.
 const FRAME: Duration = Duration::from_millis(200);
