@@ -57,10 +57,10 @@ impl Collector for Gauges {
             });
             gauge(&mut encoder, &format!("stackgate_config_digest_{name}"), help, samples)?;
         }
-        let troubles = context.troubles.reasons().into_iter().map(|(id, reason)| {
+        let problems = context.release_problems.reasons().into_iter().map(|(id, reason)| {
             (vec![("namespace", id.namespace.into()), ("name", id.name.into()), ("reason", reason.to_owned())], 1)
         });
-        gauge(&mut encoder, "stackgate_release_problem", "A HelmRelease whose monitors cannot be kept", troubles)
+        gauge(&mut encoder, "stackgate_release_problem", "A HelmRelease whose monitors cannot be kept", problems)
     }
 }
 

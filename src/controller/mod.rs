@@ -52,7 +52,7 @@ struct Context {
     caches: Arc<Caches>,
     digests: Digests,
     settled: children::Settled,
-    troubles: release::Troubles,
+    release_problems: release::ReleaseProblems,
     bursts: config_digest::Bursts,
     recorder: Recorder,
     metrics: Metrics,
@@ -70,7 +70,7 @@ pub async fn run(client: Client, caches: Arc<Caches>, metrics: Metrics) {
     let context = Arc::new(Context {
         digests: Digests::load(&api, &caches.install().namespace).await,
         settled: children::Settled::default(),
-        troubles: release::Troubles::default(),
+        release_problems: release::ReleaseProblems::default(),
         bursts: config_digest::Bursts::default(),
         recorder: Recorder::new(client, labels::STACKGATE.into()),
         api,

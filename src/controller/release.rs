@@ -20,11 +20,11 @@ pub const CONFLICT: &str = "MonitorConflict";
 
 /// The releases whose monitors are not as they should be, each with the reason and note of its last event.
 #[derive(Default)]
-pub struct Troubles(Mutex<HashMap<Id, Trouble>>);
+pub struct ReleaseProblems(Mutex<HashMap<Id, Trouble>>);
 
 type Trouble = (&'static str, String);
 
-impl Troubles {
+impl ReleaseProblems {
     pub fn reasons(&self) -> Vec<(Id, &'static str)> {
         self.0.lock().iter().map(|(id, (reason, _))| (id.clone(), *reason)).collect()
     }
@@ -45,7 +45,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let owns = |existing: &Existing| existing.release.as_ref() == Some(id);
     let children = Children { context, api: context.api.clone(), owns: &owns };
     let Some(release) = context.observed().release(id) else {
-        context.troubles.0.lock().remove(id);
+        context.release_problems.0.lock().remove(id);
         return clean_up(&children, id).await;
     };
     if release.terminating {
@@ -75,8 +75,8 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
         }
     };
     let before = match &trouble {
-        Some(trouble) => context.troubles.0.lock().insert(id.clone(), trouble.clone()),
-        None => context.troubles.0.lock().remove(id),
+        Some(trouble) => context.release_problems.0.lock().insert(id.clone(), trouble.clone()),
+        None => context.release_problems.0.lock().remove(id),
     };
     if let Some((reason, note)) = trouble.filter(|trouble| before.as_ref() != Some(trouble)) {
         context.event(&reference(&release), EventType::Warning, reason, &note).await;

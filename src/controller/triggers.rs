@@ -184,7 +184,7 @@ fn flux(id: &Id, old: Option<&Fact>, new: Option<&Fact>, edited: bool, context: 
             });
         }
         Kind::WorkloadMonitor if new.is_none() => {
-            let troubled = context.troubles.reasons().into_iter();
+            let troubled = context.release_problems.reasons().into_iter();
             woken.extend(troubled.filter(|(_, reason)| *reason == CONFLICT).map(|(release, _)| release));
         }
         _ => {}
