@@ -161,6 +161,18 @@ fn unlike_in_helm_a_whole_number_is_one() {
 }
 
 #[test]
+fn unlike_in_helm_an_empty_list_stays_a_list() {
+    assert_each(&section("empty list"), |case, ours, helms| ours.as_deref() == Ok(case.ours) && helms == "null");
+}
+
+#[test]
+fn unlike_in_helm_a_missing_item_is_not_printed() {
+    assert_each(&section("missing item"), |_, ours, helms| {
+        helms.contains("nil") && ours.as_ref().is_err_and(|error| error.to_string().contains("a missing value"))
+    });
+}
+
+#[test]
 fn unlike_in_helm_using_a_missing_value_is_an_error_that_names_it() {
     assert_each(&section("missing value"), |case, ours, _| {
         ours.as_ref().is_err_and(|e| e.missing() == Some(case.ours))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gotmpl::Value;
 
-use super::{Budget, Call, Entries, Error, Outcome, kind, print};
+use super::{Budget, Call, Entries, Error, Outcome, kind, numbers, print};
 
 pub fn len(call: &mut Call) -> Outcome {
     let length = call.value(0).len().ok_or_else(|| call.wrong(0, "a string, a list or a map"))?;
@@ -35,8 +35,22 @@ pub fn slice(call: &mut Call) -> Outcome {
         Value::String(text) => call.budget.bytes(text.len())?,
         _ => return Err(call.wrong(0, "a list or a string")),
     }
-    let bound = |position| (position < call.arguments.len()).then(|| call.integer(position)).transpose();
-    whole.slice(bound(1)?, bound(2)?).map_err(|_| out_of_range(call))
+    let from = bound(call, 1)?;
+    let to = bound(call, 2)?;
+    match whole.slice(from, to) {
+        Ok(part) => Ok(part),
+        // Helm does not check the positions in an empty list, and gives no value.
+        Err(_) if matches!(whole, Value::List(items) if items.is_empty()) => Ok(Value::Nil),
+        Err(_) => Err(out_of_range(call)),
+    }
+}
+
+/// A position for `slice`, if one is given. Helm converts it as `int` does.
+fn bound(call: &mut Call, position: usize) -> Result<Option<i64>, Error> {
+    if position >= call.arguments.len() {
+        return Ok(None);
+    }
+    numbers::cast(call, position).map(Some)
 }
 
 fn out_of_range(call: &Call) -> Error {

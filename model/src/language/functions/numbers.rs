@@ -24,7 +24,7 @@ pub fn shift(call: &mut Call, by: i64) -> Outcome {
 }
 
 /// As in Helm, a fraction is cut off and what is no number counts as zero.
-fn cast(call: &mut Call, position: usize) -> Result<i64, Error> {
+pub fn cast(call: &mut Call, position: usize) -> Result<i64, Error> {
     Ok(match call.value(position) {
         Value::Nil if !call.arguments.is_empty() => return Err(call.wrong(position, "a fallback with default")),
         Value::Bool(flag) => i64::from(*flag),

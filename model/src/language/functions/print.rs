@@ -115,5 +115,8 @@ pub fn escaped(call: &mut Call, escape: fn(&str) -> String) -> Outcome {
 pub fn join(call: &mut Call) -> Outcome {
     let (separator, value) = (call.string(0)?, call.value(1));
     let items = call.list(1).unwrap_or(std::slice::from_ref(value));
-    call.build(|out| separated(items, separator, out, push))
+    // As in Helm, missing items are left out. Each still costs a step.
+    let present: Vec<&Value> = items.iter().filter(|item| !matches!(item, Value::Nil)).collect();
+    call.budget.steps(items.len() - present.len())?;
+    call.build(|out| separated(present, separator, out, push))
 }

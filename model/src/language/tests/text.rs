@@ -23,7 +23,7 @@ fn a_missing_value_is_named_by_its_full_path() {
 fn a_missing_value_is_never_printed_by_a_detour() {
     for source in [
         "{{ list .Gone }}",
-        r#"{{ list 1 .Gone | join "," }}"#,
+        r#"{{ list (list .Gone) | join "," }}"#,
         r#"{{ printf "%v" (dict "a" .Gone) }}"#,
         "{{ dict .Gone 1 }}",
         "{{ coalesce 0 }}",
