@@ -18,6 +18,9 @@ crds:
   # Install and upgrade the CRDs with the release. They stay when it is uninstalled, or when this is turned off.
   install: true
 
+# The groups that may read Templates, and so any defaults of secret config in them.
+templateReaders: ["system:authenticated"]
+
 # Further flags for `stackgate serve`, such as --host-path-root=/srv/stackgate.
 extraArgs: []
 extraEnv: []

@@ -24,6 +24,7 @@ const fn rule(group: &'static str, resources: &'static str, verbs: &'static str,
 
 const READ: &str = "get list watch";
 const MANAGE: &str = "get list watch create patch delete";
+const RBAC: &str = "rbac.authorization.k8s.io";
 const FLUX: &str = "helm.toolkit.fluxcd.io";
 
 #[rustfmt::skip]
@@ -94,7 +95,7 @@ const OWN_NAMESPACE: &[Rule] = &[
     Rule { name: Some(NAME), ..rule("coordination.k8s.io", "leases", "get update", "Elect the leader") },
 ];
 
-/// A cluster-scoped kind can reach into any namespace, so the built-in roles get only these.
+/// A cluster-scoped kind can reach into any namespace, so the built-in roles may write only these.
 const NAMESPACED_KINDS: &str = "components workloadmonitors";
 const VIEW: Rule = rule(GROUP, NAMESPACED_KINDS, READ, "Whoever may view a namespace may read these");
 const EDIT: Rule = rule(
@@ -103,6 +104,9 @@ const EDIT: Rule = rule(
     "get list watch create update patch delete deletecollection",
     "Whoever may edit a namespace may write these",
 );
+
+const READ_TEMPLATES: Rule =
+    rule(GROUP, "templates", READ, "Whoever writes a Component must see its Template's inputs");
 
 impl Rule {
     fn policy(&self) -> PolicyRule {
@@ -122,9 +126,9 @@ impl Rule {
 }
 
 pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
-    let (global, local) = (metadata(NAME, None), metadata(NAME, Some(&args.namespace)));
-    let role_ref =
-        |kind: &str| RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: kind.into(), name: NAME.into() };
+    let global = metadata(NAME, None);
+    let local = metadata(NAME, Some(&args.namespace));
+    let role_ref = |kind: &str| RoleRef { api_group: RBAC.into(), kind: kind.into(), name: NAME.into() };
     let subjects = Some(vec![Subject {
         api_group: None,
         kind: "ServiceAccount".into(),
@@ -150,14 +154,36 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
     stream.add_with_comments(&role, OWN_NAMESPACE.iter().map(Rule::comment))?;
     stream.add(&RoleBinding { metadata: local, role_ref: role_ref("Role"), subjects })?;
 
-    for (name, rule, built_in) in [("view", VIEW, &["view"][..]), ("edit", EDIT, &["edit", "admin"])] {
-        let mut metadata = metadata(&format!("{NAME}-{name}"), None);
-        let label = |role| (format!("rbac.authorization.k8s.io/aggregate-to-{role}"), "true".to_owned());
-        metadata.labels.get_or_insert_default().extend(built_in.iter().map(label));
-        let role = ClusterRole { metadata, rules: Some(vec![rule.policy()]), aggregation_rule: None };
-        stream.add_with_comments(&role, [rule.comment()])?;
-    }
-    Ok(())
+    add_user_roles(stream)
+}
+
+fn add_user_roles(stream: &mut Stream) -> Result<()> {
+    add_aggregated_role(stream, &format!("{NAME}-view"), &VIEW, &["view"])?;
+    add_aggregated_role(stream, &format!("{NAME}-edit"), &EDIT, &["edit", "admin"])?;
+
+    // `view` and `edit` are mostly bound in one namespace, and such a binding grants nothing on a cluster-scoped kind.
+    let name = format!("{NAME}-template-reader");
+    add_aggregated_role(stream, &name, &READ_TEMPLATES, &["view"])?;
+    let everyone = Subject {
+        api_group: Some(RBAC.into()),
+        kind: "Group".into(),
+        name: "system:authenticated".into(),
+        namespace: None,
+    };
+    stream.add(&ClusterRoleBinding {
+        metadata: metadata(&name, None),
+        role_ref: RoleRef { api_group: RBAC.into(), kind: "ClusterRole".into(), name },
+        subjects: Some(vec![everyone]),
+    })
+}
+
+/// Adds a ClusterRole whose rule Kubernetes copies into these built-in roles.
+fn add_aggregated_role(stream: &mut Stream, name: &str, rule: &Rule, built_in: &[&str]) -> Result<()> {
+    let mut metadata = metadata(name, None);
+    let label = |role| (format!("{RBAC}/aggregate-to-{role}"), "true".to_owned());
+    metadata.labels.get_or_insert_default().extend(built_in.iter().map(label));
+    let role = ClusterRole { metadata, rules: Some(vec![rule.policy()]), aggregation_rule: None };
+    stream.add_with_comments(&role, [rule.comment()])
 }
 
 #[cfg(test)]

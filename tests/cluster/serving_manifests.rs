@@ -108,7 +108,7 @@ fn the_built_in_roles_cover_the_namespaced_kinds_only() {
             assert_eq!((may("watch", resource), may("patch", resource)), (true, role != "view"), "{role} {resource}");
         }
         for resource in ["templates", "stacks", "versionsets", "configdigests"] {
-            assert!(!may("get", resource) && !may("create", resource), "{role} {resource}");
+            assert!(may("get", resource) == (resource == "templates") && !may("create", resource), "{role} {resource}");
         }
     }
 }

@@ -366,6 +366,39 @@ rules:
   - delete
   - deletecollection
 ---
+# templates: Whoever writes a Component must see its Template's inputs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  name: stackgate-template-reader
+rules:
+- apiGroups:
+  - stackgate.dev
+  resources:
+  - templates
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+  name: stackgate-template-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: stackgate-template-reader
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
+---
 apiVersion: v1
 kind: Service
 metadata:

@@ -8,6 +8,13 @@ The namespace itself is not the release's: it holds keys that must outlive an un
 {{- if eq $object.kind "Deployment" }}
 {{- $_ := include "stackgate.configure" (list $object $) }}
 {{- end }}
+{{- if and (eq $object.kind "ClusterRoleBinding") (eq $object.metadata.name "stackgate-template-reader") }}
+{{- $subjects := list }}
+{{- range $.Values.templateReaders }}
+{{- $subjects = append $subjects (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" .) }}
+{{- end }}
+{{- $_ := set $object "subjects" $subjects }}
+{{- end }}
 ---
 {{ toYaml $object }}
 {{- end }}
