@@ -1,11 +1,14 @@
 //! Which cluster a command talks to.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use stackgate_model::wording::clip;
+
+use crate::proxy;
 
 // Flatten this into the `Args` of a command that needs a cluster.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -23,15 +26,44 @@ impl Connection {
     pub async fn config(&self) -> Result<Config> {
         let kubeconfig = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
-            // A kubeconfig that was asked for and is broken must not fall back to another cluster.
-            None if self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) => {
-                Kubeconfig::read()
-            }
-            None => return Config::infer().await.context("found no cluster; give --kubeconfig or set KUBECONFIG"),
+            None => Kubeconfig::read(),
         };
+        let has_context = kubeconfig.as_ref().is_ok_and(|kubeconfig| kubeconfig.current_context.is_some());
+        // A kubeconfig that was asked for and is broken must not fall back to another cluster.
+        if !has_context
+            && !self.asks_for_kubeconfig()
+            && let Ok(config) = Config::incluster()
+        {
+            return Ok(config);
+        }
+        let kubeconfig = kubeconfig.context(if self.asks_for_kubeconfig() {
+            "cannot read the kubeconfig"
+        } else {
+            "found no cluster; give --kubeconfig or set KUBECONFIG"
+        })?;
+        let proxy_url = self.proxy_url(&kubeconfig);
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let kubeconfig = kubeconfig.context("cannot read the kubeconfig")?;
-        Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
+        let loaded = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        if matches!(loaded, Err(KubeconfigError::ParseNoProxy(_))) {
+            proxy::restart_without_empty_entries()?;
+        }
+        let mut config = loaded.context("cannot use the kubeconfig")?;
+        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, |name| env::var(name).ok())?;
+        Ok(config)
+    }
+
+    fn asks_for_kubeconfig(&self) -> bool {
+        self.kubeconfig.is_some()
+            || self.context.is_some()
+            || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+    }
+
+    /// Returns the `proxy-url` of the chosen context's cluster.
+    fn proxy_url(&self, kubeconfig: &Kubeconfig) -> Option<String> {
+        let name = self.context.as_ref().or(kubeconfig.current_context.as_ref())?;
+        let context = kubeconfig.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?;
+        let cluster = kubeconfig.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?;
+        cluster.proxy_url.clone().filter(|url| !url.is_empty())
     }
 
     pub async fn client(&self) -> Result<Client> {

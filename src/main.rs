@@ -13,6 +13,7 @@ mod files;
 mod install;
 mod manifests;
 mod output;
+mod proxy;
 mod render;
 mod schemas;
 mod serve;
