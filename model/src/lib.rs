@@ -11,11 +11,13 @@ pub mod api;
 mod blueprint;
 mod bulk;
 pub mod decide;
+pub mod explain;
 pub mod field;
 pub mod labels;
 pub mod language;
 pub mod monitors;
 pub mod observed;
+pub mod overview;
 pub mod plan;
 pub mod problem;
 pub mod quantity;
@@ -26,6 +28,7 @@ pub mod syntax;
 pub mod wording;
 #[cfg(test)]
 mod world;
+pub mod yaml;
 
 pub use blueprint::Blueprint;
 pub use observed::{Fact, Id, Kind, Observed, Snapshot};

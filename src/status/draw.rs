@@ -1,11 +1,11 @@
 //! A tree as text.
 
 use anstyle::{AnsiColor, Style};
+use stackgate_model::overview::{ComponentNode, FORBIDDEN, MonitorNode, StackNode, State, Tree};
 
-use super::tree::{ComponentNode, MonitorNode, StackNode, State, Tree};
 use crate::output::{columns, one_line};
 
-/// The object, whether it is ready, its count, its version, why.
+/// The cells of a line: the object, its state, its ready count, its version and the reason.
 type Row = [String; 5];
 
 pub fn draw(tree: &Tree, colour: bool) -> String {
@@ -48,7 +48,7 @@ fn monitor_rows<'a>(indent: &str, monitors: &'a [MonitorNode]) -> impl Iterator<
 
 fn dependencies(component: &ComponentNode) -> Option<String> {
     if !component.waits_for.is_empty() {
-        // Where the wait is the very reason, the controller's message says it better.
+        // With this reason, the controller's message already names the dependencies.
         let said = component.state.reason == "WaitingForDependency";
         return (!said).then(|| format!("waits for {}", component.waits_for.join(", ")));
     }
@@ -67,7 +67,9 @@ fn row<'a>(
     let marks = marks.into_iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark.to_owned());
     let notes: Vec<String> = marks.chain(note).collect();
     let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
-    let message = if state.ready || state.message.is_empty() { String::new() } else { format!(": {}", state.message) };
+    let needs_no_message = state.ready && state.reason != FORBIDDEN;
+    let message =
+        if needs_no_message || state.message.is_empty() { String::new() } else { format!(": {}", state.message) };
     let why = one_line(&format!("{}{notes}{message}", state.reason));
     (state, [object, verdict(state).0.to_owned(), count, one_line(version.unwrap_or_default()), why])
 }

@@ -2,18 +2,16 @@
 
 mod draw;
 mod objects;
-mod tree;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use stackgate_model::syntax;
+use stackgate_model::{Kind, syntax};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::objects::Objects;
-use self::tree::Tree;
 use crate::connection::Connection;
 use crate::output::{Format, causes, print, wants_colour};
 
@@ -44,14 +42,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         syntax::dns_label(name).map_err(|why| anyhow!("no Stack can have this name: {why}"))?;
     }
     let mut objects = Objects::follow(&args.connection.client().await?, args.stack.as_deref());
-    while !objects.complete() {
-        timeout(FIRST_ANSWER, objects.next()).await.map_err(|_| anyhow!("the cluster does not answer"))??;
-    }
+    timeout(FIRST_ANSWER, objects.list()).await.map_err(|_| anyhow!("the cluster does not answer"))??;
     if args.watch {
         return watch(objects, args.output).await;
     }
-    let tree = Tree::of(&objects);
-    if let Some(name) = args.stack.filter(|_| tree.stacks.is_empty()) {
+    let tree = objects.tree();
+    if tree.stacks.is_empty()
+        && let Some(name) = args.stack
+    {
+        if objects.forbidden().contains(&Kind::Stack) {
+            bail!("found no Component in namespace {name:?}; it may have a Stack, but you may not read it");
+        }
         bail!("found no Stack {name:?}, and no Component in that namespace; `stackgate status` shows all");
     }
     print(&match args.output {
@@ -64,7 +65,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn watch(mut objects: Objects, format: Format) -> Result<ExitCode> {
     let mut shown = String::new();
     loop {
-        let tree = Tree::of(&objects);
+        let tree = objects.tree();
         let frame = match format {
             Format::Json => serde_json::to_string(&tree)?,
             Format::Text if io::stdout().is_terminal() => {
@@ -73,7 +74,7 @@ async fn watch(mut objects: Objects, format: Format) -> Result<ExitCode> {
             Format::Text => draw::draw(&tree, wants_colour(&io::stdout())),
         };
         if frame != shown {
-            // Not `print`: once the reader has left, the watch is to end.
+            // Unlike `print`, this fails once the reader has left, which ends the watch.
             writeln!(io::stdout(), "{frame}")?;
             shown = frame;
         }

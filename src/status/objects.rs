@@ -4,101 +4,131 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
+use futures::future::select_all;
 use futures::stream::BoxStream;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::DynamicObject;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, ResourceExt};
-use stackgate_model::api::{Component, Stack, Stored, WorkloadMonitor};
+use stackgate_model::observed::Install;
+use stackgate_model::overview::Tree;
+use stackgate_model::{Fact, Id, Kind, Snapshot};
 
 use crate::connection::{explain, status_code};
 
-pub struct Objects {
-    pub stacks: Followed<Stack>,
-    pub components: Followed<Component>,
-    pub monitors: Followed<WorkloadMonitor>,
-    one_stack: bool,
-}
+pub struct Objects(Vec<Watch>);
 
 impl Objects {
+    /// Follows one Stack and its namespace, or all of them.
     pub fn follow(client: &Client, stack: Option<&str>) -> Self {
-        let named =
-            stack.map_or_else(Config::default, |name| Config::default().fields(&format!("metadata.name={name}")));
-        Self {
-            stacks: Followed::new(client, None, named),
-            components: Followed::new(client, stack, Config::default()),
-            monitors: Followed::new(client, stack, Config::default()),
-            one_stack: stack.is_some(),
-        }
-    }
-
-    /// Whether every kind has been listed.
-    pub fn complete(&self) -> bool {
-        self.stacks.listed && self.components.listed && self.monitors.listed
-    }
-
-    /// Takes in one change.
-    pub async fn next(&mut self) -> Result<()> {
-        tokio::select! {
-            result = self.stacks.next() => match result {
-                // An app team may have rights in its namespace alone.
-                Err(error) if self.one_stack && status_code(&error) == Some(403) => {
-                    self.stacks.listed = true;
-                    Ok(())
-                }
-                result => result,
-            },
-            result = self.components.next() => result,
-            result = self.monitors.next() => result,
-        }
-    }
-}
-
-/// By namespace and name.
-type Stock<K> = BTreeMap<(Option<String>, String), K>;
-
-pub struct Followed<K> {
-    events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
-    present: Stock<K>,
-    listing: Stock<K>,
-    listed: bool,
-}
-
-impl<K: Stored> Followed<K> {
-    fn new(client: &Client, namespace: Option<&str>, config: Config) -> Self {
-        let resource = ApiResource::erase::<K>(&());
-        let api = match namespace {
-            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-            None => Api::all_with(client.clone(), &resource),
+        let stacks = match stack {
+            Some(name) => Config::default().fields(&format!("metadata.name={name}")),
+            None => Config::default(),
         };
-        let events = watcher::watcher(api, config).default_backoff().boxed();
-        Self { events, present: Stock::new(), listing: Stock::new(), listed: false }
+        Self(vec![
+            Watch::start(client, Kind::Component, stack, Config::default()),
+            Watch::start(client, Kind::WorkloadMonitor, stack, Config::default()),
+            Watch::start(client, Kind::Stack, None, stacks),
+            Watch::start(client, Kind::Template, None, Config::default()),
+            Watch::start(client, Kind::VersionSet, None, Config::default()),
+        ])
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &K> {
-        self.present.values()
-    }
-
-    async fn next(&mut self) -> Result<()> {
-        let key = |object: &DynamicObject| (object.namespace(), object.name_any());
-        let decode = |object: &DynamicObject| K::decode(&serde_json::to_string(object)?);
-        match self.events.next().await.context("the watch has ended")?.map_err(Self::failure)? {
-            Event::Init => self.listing.clear(),
-            Event::InitApply(object) => drop(self.listing.insert(key(&object), decode(&object)?)),
-            Event::InitDone => (self.present, self.listed) = (std::mem::take(&mut self.listing), true),
-            Event::Apply(object) => drop(self.present.insert(key(&object), decode(&object)?)),
-            Event::Delete(object) => drop(self.present.remove(&key(&object))),
+    /// Waits until each kind has been listed once.
+    pub async fn list(&mut self) -> Result<()> {
+        for watch in &mut self.0 {
+            while watch.progress == Progress::Listing {
+                watch.next().await?;
+            }
         }
         Ok(())
     }
 
-    fn failure(error: watcher::Error) -> anyhow::Error {
+    /// Takes in one change.
+    pub async fn next(&mut self) -> Result<()> {
+        let (result, ..) = select_all(self.0.iter_mut().map(|watch| Box::pin(watch.next()))).await;
+        result
+    }
+
+    /// The kinds that the user may not list.
+    pub fn forbidden(&self) -> Vec<Kind> {
+        self.0.iter().filter(|watch| watch.progress == Progress::Forbidden).map(|watch| watch.kind).collect()
+    }
+
+    pub fn tree(&self) -> Tree {
+        let mut snapshot = Snapshot::default();
+        for (id, fact) in self.0.iter().flat_map(|watch| &watch.present) {
+            snapshot.insert(id.clone(), fact.clone(), 0);
+        }
+        Tree::of(&snapshot, &self.forbidden())
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Listing,
+    Listed,
+    Forbidden,
+}
+
+struct Watch {
+    kind: Kind,
+    events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
+    present: BTreeMap<Id, Fact>,
+    /// The objects of a list that is under way. They replace `present` when it ends.
+    incoming: BTreeMap<Id, Fact>,
+    progress: Progress,
+}
+
+impl Watch {
+    fn start(client: &Client, kind: Kind, namespace: Option<&str>, config: Config) -> Self {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind.resource()),
+            None => Api::all_with(client.clone(), &kind.resource()),
+        };
+        let events = watcher::watcher(api, config).default_backoff().boxed();
+        Self { kind, events, present: BTreeMap::new(), incoming: BTreeMap::new(), progress: Progress::Listing }
+    }
+
+    async fn next(&mut self) -> Result<()> {
+        match self.events.next().await.context("the watch has ended")? {
+            Ok(event) => self.apply(event),
+            // An app team may have rights in its namespace alone.
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                if status.code == 403 && !self.kind.is_namespaced() =>
+            {
+                self.present.clear();
+                self.progress = Progress::Forbidden;
+                Ok(())
+            }
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    fn apply(&mut self, event: Event<DynamicObject>) -> Result<()> {
+        let id = |object: &DynamicObject| self.kind.id(&object.namespace().unwrap_or_default(), &object.name_any());
+        let fact =
+            |object: &DynamicObject| Fact::read(&id(object), &serde_json::to_string(object)?, &Install::default());
+        match event {
+            Event::Init => self.incoming.clear(),
+            Event::InitApply(object) => drop(self.incoming.insert(id(&object), fact(&object)?)),
+            Event::InitDone => {
+                self.present = std::mem::take(&mut self.incoming);
+                self.progress = Progress::Listed;
+            }
+            Event::Apply(object) => drop(self.present.insert(id(&object), fact(&object)?)),
+            Event::Delete(object) => drop(self.present.remove(&id(&object))),
+        }
+        Ok(())
+    }
+
+    fn failure(&self, error: watcher::Error) -> anyhow::Error {
         use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
         let error = match error {
             InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => explain(error),
             other => other.into(),
         };
         let hint = if status_code(&error) == Some(404) { " (is Stackgate installed in this cluster?)" } else { "" };
-        error.context(format!("cannot read {}s{hint}", K::kind(&())))
+        error.context(format!("cannot read {}s{hint}", self.kind))
     }
 }

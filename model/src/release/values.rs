@@ -87,7 +87,8 @@ fn parse(yaml: &str) -> Option<Values> {
         // Charts share one anchor widely. The absolute limits still hold.
         budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
-    match serde_saphyr::from_multiple_with_options(yaml, options).ok()?.into_iter().next() {
+    let yaml = crate::yaml::blank_unspaced_comments(yaml);
+    match serde_saphyr::from_multiple_with_options(&yaml, options).ok()?.into_iter().next() {
         None | Some(Value::Null) => Some(Values::new()),
         Some(Value::Object(values)) => Some(values),
         Some(_) => None,

@@ -1,0 +1,221 @@
+//! What `stackgate explain` says of a Template: its inputs, and the smallest Component that it accepts.
+
+use serde_json::{Value, json};
+
+use crate::api::{Release, TemplateSpec, Variable, VariableType};
+
+const PLACEHOLDER: &str = "change-me";
+const LONGEST_STARTER_NAME: usize = 40;
+
+/// The inputs under one field of a Component.
+#[derive(Debug)]
+pub struct Section {
+    pub title: &'static str,
+    pub inputs: Vec<Input>,
+}
+
+#[derive(Debug)]
+pub struct Input {
+    pub name: String,
+    /// What holds if the Component does not set it, such as `default 2` or `required`.
+    pub default: String,
+    pub remark: String,
+}
+
+impl Input {
+    fn new(name: &str, default: &str, remark: &str) -> Self {
+        Self { name: name.to_owned(), default: default.to_owned(), remark: remark.to_owned() }
+    }
+}
+
+/// Sums up a Template in one line, such as `Template postgres: role Resource, version 17.2`.
+pub fn headline(name: &str, spec: &TemplateSpec) -> String {
+    let facts = [
+        spec.runtime.is_some().then(|| format!("role {:?}", spec.role)),
+        spec.category.as_ref().map(|category| format!("category {category}")),
+        spec.version.as_ref().map(|version| format!("version {version}")),
+        spec.namespace_selector.as_ref().map(|selector| format!("for namespaces with {selector}")),
+    ];
+    joined([Some(format!("Template {name}")), Some(joined(facts, ", "))], ": ")
+}
+
+/// Lists a Template's inputs. No section is empty, and none holds a default of secret config.
+pub fn sections(spec: &TemplateSpec) -> Vec<Section> {
+    let exposures = spec.runtime.iter().flat_map(|runtime| &runtime.expose);
+    let exposures = exposures.map(|way| Input::new(&format!("{way:?}"), "", ""));
+    let all = [
+        ("spec.variables", spec.variables.iter().map(|(name, declared)| variable(name, declared)).collect()),
+        ("spec.config", config(spec)),
+        ("spec.storage.<name>.size", storage(spec)),
+        ("spec.keys.<name>.secretRef, in place of a generated key", keys(spec)),
+        ("spec.serviceType and spec.ingress may ask for", exposures.collect()),
+        (
+            "It is not for Components. It attaches monitors to HelmReleases with",
+            spec.release.iter().flat_map(release).collect(),
+        ),
+    ];
+    let sections = all.into_iter().map(|(title, inputs)| Section { title, inputs });
+    sections.filter(|section| !section.inputs.is_empty()).collect()
+}
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}
+
+fn variable(name: &str, variable: &Variable) -> Input {
+    let allowed = joined(variable.allowed.iter().map(|value| Some(value.0.clone())), " | ");
+    let rules = [
+        Some(variable.items.map_or_else(|| variable.type_.to_string(), |items| format!("array of {}", items.0))),
+        variable.template.as_ref().map(|template| format!("of Template {template}")),
+        (!allowed.is_empty()).then(|| format!("one of {allowed}")),
+        variable.pattern.as_ref().map(|pattern| format!("matches {pattern}")),
+        variable.minimum.as_ref().map(|least| format!("at least {}", least.0)),
+        variable.maximum.as_ref().map(|most| format!("at most {}", most.0)),
+        variable.immutable.then(|| "immutable".to_owned()),
+    ];
+    let default = variable.default.as_ref().map_or_else(|| "required".to_owned(), |value| format!("default {value}"));
+    Input::new(name, &default, &joined([Some(joined(rules, ", ")), variable.description.clone()], ". "))
+}
+
+fn config(spec: &TemplateSpec) -> Vec<Input> {
+    let Some(config) = &spec.config else { return Vec::new() };
+    let default = |value: &str| if config.secret { "secret".to_owned() } else { format!("default {}", json!(value)) };
+    let known = config.defaults.iter().map(|(key, value)| Input::new(key, &default(value), ""));
+    known
+        .chain(
+            config
+                .additional_keys
+                .iter()
+                .map(|pattern| Input::new("<other keys>", "", &format!("that match {pattern}"))),
+        )
+        .collect()
+}
+
+fn storage(spec: &TemplateSpec) -> Vec<Input> {
+    let inputs = spec.storage.iter().map(|volume| {
+        let size = volume.size.as_ref().map_or_else(|| "required".to_owned(), |size| format!("default {}", size.0));
+        let fate = if volume.retain { "outlives the Component" } else { "deleted with the Component" };
+        let place = volume.mount_path.as_ref().map(|path| format!("at {path}"));
+        Input::new(&volume.name, &size, &joined([place, Some(fate.to_owned())], ", "))
+    });
+    inputs.collect()
+}
+
+fn keys(spec: &TemplateSpec) -> Vec<Input> {
+    let inputs = spec.keys.iter().map(|key| {
+        let env = key.env.as_ref().map(|env| format!("in ${env}"));
+        Input::new(&key.name, &format!("key {}", key.entry()), &env.unwrap_or_default())
+    });
+    inputs.collect()
+}
+
+fn release(release: &Release) -> Vec<Input> {
+    let excluded = Some(release.exclude_prefixes.join(", ")).filter(|names| !names.is_empty());
+    let rules = [
+        ("chart", release.chart.clone()),
+        ("name prefix", release.prefix.clone()),
+        ("labels", release.selector.as_ref().map(ToString::to_string)),
+        ("but no name prefix", excluded),
+    ];
+    rules.into_iter().filter_map(|(what, value)| Some(Input::new(what, "", &value?))).collect()
+}
+
+/// A Component that sets what its Template requires, and no more.
+#[derive(Debug)]
+pub struct Starter<'a> {
+    pub name: String,
+    /// A placeholder, if the Template reads `.Version` and has none of its own.
+    pub version: Option<&'static str>,
+    pub variables: Vec<RequiredVariable<'a>>,
+    /// The names of the volumes that have no default size.
+    pub unsized_volumes: Vec<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct RequiredVariable<'a> {
+    pub name: &'a str,
+    pub value: Value,
+    /// The pattern that the user's own value must match. The example may not.
+    pub pattern: Option<&'a str>,
+}
+
+impl<'a> Starter<'a> {
+    /// Returns `None` for a Template that is not for Components.
+    pub fn of(template: &str, spec: &'a TemplateSpec) -> Option<Self> {
+        let runtime = spec.runtime.as_ref()?;
+        let mut name = format!("my-{}", template.replace('.', "-"));
+        if name.len() > LONGEST_STARTER_NAME {
+            "my-component".clone_into(&mut name);
+        }
+        let needs_version = spec.version.is_none() && json!([runtime, spec.config]).to_string().contains(".Version");
+        let required = spec.variables.iter().filter(|(_, variable)| variable.default.is_none());
+        let variables = required.map(|(name, variable)| RequiredVariable {
+            name,
+            value: example(variable),
+            pattern: variable.pattern.as_deref(),
+        });
+        let unsized_volumes = spec.storage.iter().filter(|volume| volume.size.is_none());
+        Some(Self {
+            name,
+            version: needs_version.then_some(PLACEHOLDER),
+            variables: variables.collect(),
+            unsized_volumes: unsized_volumes.map(|volume| volume.name.as_str()).collect(),
+        })
+    }
+}
+
+/// A value that keeps to the variable's type, choices and bounds. A pattern is left to the user.
+fn example(variable: &Variable) -> Value {
+    let hint = variable.allowed.first().or(variable.minimum.as_ref()).or(variable.maximum.as_ref());
+    let hint = |otherwise: &'static str| hint.map_or(otherwise, |hint| hint.0.as_str());
+    let typed = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| json!(text));
+    match variable.type_ {
+        VariableType::String | VariableType::Component => json!(hint(PLACEHOLDER)),
+        VariableType::Quantity => json!(hint("1")),
+        VariableType::Integer | VariableType::Number => typed(hint("1")),
+        VariableType::Boolean => typed(hint("false")),
+        VariableType::Array => json!([]),
+        VariableType::Object => json!({}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RUNTIME: &str = "runtime: {pod: {containers: [{name: a, image: 'a:{{ .Version }}'}]}}";
+
+    fn spec(fields: &str) -> TemplateSpec {
+        let json: Value = serde_saphyr::from_str(&format!("{{{fields}}}")).unwrap();
+        serde_json::from_str(&json.to_string()).unwrap()
+    }
+
+    #[test]
+    fn the_starter_sets_only_what_is_required_and_keeps_to_the_rules() {
+        let spec = spec(&format!(
+            "{RUNTIME}, storage: [{{name: data}}, {{name: logs, size: 1Gi}}], \
+             variables: {{mode: {{enum: [fast]}}, size: {{type: integer, minimum: 3}}, tag: {{default: a}}}}"
+        ));
+        let starter = Starter::of("web.v2", &spec).unwrap();
+        assert_eq!(starter.name, "my-web-v2");
+        assert_eq!(starter.version, Some(PLACEHOLDER));
+        assert_eq!(starter.unsized_volumes, ["data"]);
+        let values: Value = starter.variables.into_iter().map(|variable| (variable.name, variable.value)).collect();
+        assert_eq!(values, json!({"mode": "fast", "size": 3}));
+    }
+
+    #[test]
+    fn a_default_of_secret_config_is_not_shown() {
+        let sections = sections(&spec(&format!("{RUNTIME}, config: {{secret: true, defaults: {{token: hunter2}}}}")));
+        assert_eq!(sections.len(), 1);
+        assert_eq!(sections[0].inputs[0].default, "secret");
+    }
+
+    #[test]
+    fn a_release_template_lists_what_it_matches_and_has_no_starter() {
+        let spec = spec("release: {chart: ledger}");
+        assert_eq!(headline("ledger", &spec), "Template ledger");
+        assert_eq!(sections(&spec)[0].inputs[0].remark, "ledger");
+        assert!(Starter::of("ledger", &spec).is_none());
+    }
+}
