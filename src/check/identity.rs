@@ -18,7 +18,8 @@ pub enum Identity {
 
 pub fn of(document: &Node) -> Identity {
     let given = |key| document.text(key).filter(|text| !text.is_empty());
-    let (api_version, kind) = (given("apiVersion"), given("kind"));
+    let api_version = given("apiVersion");
+    let kind = given("kind");
     let known = schema::kinds().find(|known| kind == Some(known));
     let misspelt = |path, message| Identity::Misspelt(Problem::new(Cause::Invalid, path, message));
     match (api_version, kind, known) {
@@ -35,6 +36,10 @@ pub fn of(document: &Node) -> Identity {
         // `v1` has had a Template in OpenShift, and has none of our other kinds anywhere.
         (Some("v1"), _, Some(kind)) if kind != "Template" || document.get("spec").is_some() => {
             misspelt("apiVersion", format!("\"v1\" has no kind {kind}; use {API_VERSION:?}"))
+        }
+        // A list that has `items` was replaced by them when the file was read.
+        (Some("v1"), Some(kind), _) if kind.eq_ignore_ascii_case("List") => {
+            misspelt("items", "is required; put the list's objects under it".to_owned())
         }
         (Some(_), Some(_), _) => Identity::Other,
         (None, ..) if known.is_some() || mentions_our_version(document) => {
@@ -74,6 +79,7 @@ mod tests {
             ("apiVersion: stackgate.example.com/v1alpha1, kind: Stack", "apiVersion: "),
             ("apiVersion: v1alpha1, kind: Stack", "apiVersion: "),
             ("apiVersion: v1, kind: Component", "apiVersion: "),
+            ("apiVersion: v1, kind: List, Items: []", "items: is required"),
             ("apiversion: stackgate.dev/v1alpha1, kind: stack", "apiVersion: is required"),
         ] {
             let Identity::Misspelt(problem) = identity(fields) else { panic!("{fields} passed") };

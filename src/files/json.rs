@@ -7,24 +7,45 @@ use serde_json::value::RawValue;
 use super::node::Entry;
 use super::{Content, DEEPEST, Node, Reading, Remark, Span, scalar};
 
-/// Whether a text that is neither JSON nor YAML is better explained as JSON.
-pub fn was_meant(text: &str) -> bool {
-    let quoted_key = text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-    quoted_key && !text.contains("\n---")
-}
-
-pub(super) fn read(text: &str) -> Result<Reading, Remark> {
-    let mut reader = Reader { text, reading: Reading::default() };
-    for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-        let document = reader.node(raw.map_err(|error| syntax_fault(text, &error))?, 0)?;
-        reader.reading.add(document);
+/// Reads the JSON values at the start of a text, and returns the offset from which the rest is YAML.
+///
+/// `{kind: Stack}`, and one JSON value before a `---`, begin as JSON does. So kubectl takes a syntax error for a
+/// mistake only once it has read two values.
+pub(super) fn read(text: &str, reading: &mut Reading) -> usize {
+    let mut reader = Reader { text, reading };
+    let mut end = 0;
+    for (index, raw) in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().enumerate() {
+        let document = match raw {
+            Ok(raw) => reader.node(raw, 0),
+            Err(_) if index < 2 => return end,
+            Err(error) => Err(syntax_fault(text, 0, &error)),
+        };
+        match document {
+            Ok(document) => {
+                end = document.span.end;
+                reader.reading.add(document);
+            }
+            Err(fault) => {
+                reader.reading.remarks.push(fault);
+                break;
+            }
+        }
     }
-    Ok(reader.reading)
+    text.len()
 }
 
-fn syntax_fault(text: &str, error: &serde_json::Error) -> Remark {
+/// Describes a broken document in JSON's terms, if its first key is quoted as in JSON. It starts at `offset`.
+pub(super) fn describe_fault(document: &str, offset: usize) -> Option<Remark> {
+    if !document.trim_start().strip_prefix('{')?.trim_start().starts_with('"') {
+        return None;
+    }
+    let error = serde_json::from_str::<&RawValue>(document).err()?;
+    Some(syntax_fault(document, offset, &error))
+}
+
+fn syntax_fault(text: &str, offset: usize, error: &serde_json::Error) -> Remark {
     let line: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-    let at = text.floor_char_boundary(line + error.column().saturating_sub(1));
+    let at = offset + text.floor_char_boundary(line + error.column().saturating_sub(1));
     fault(Span::new(at, at), error)
 }
 
@@ -35,7 +56,7 @@ fn fault(span: Span, error: &serde_json::Error) -> Remark {
 
 struct Reader<'a> {
     text: &'a str,
-    reading: Reading,
+    reading: &'a mut Reading,
 }
 
 impl Reader<'_> {
@@ -46,7 +67,8 @@ impl Reader<'_> {
     }
 
     fn node(&mut self, raw: &RawValue, depth: usize) -> Result<Node, Remark> {
-        let (json, span) = (raw.get(), self.span(raw));
+        let json = raw.get();
+        let span = self.span(raw);
         let invalid = |error| fault(span, &error);
         self.reading.count_value(span)?;
         let content = match json.as_bytes().first() {
@@ -58,7 +80,7 @@ impl Reader<'_> {
                     let key = serde_json::from_str(key.get()).map_err(invalid)?;
                     entries.push(Entry { key, key_span, value: self.node(value, depth + 1)? });
                 }
-                super::yaml::warn_of_repeats(entries.iter(), &mut self.reading);
+                super::yaml::warn_of_repeats(entries.iter(), self.reading);
                 Content::map(entries)
             }
             Some(b'[') => {
@@ -70,7 +92,10 @@ impl Reader<'_> {
             Some(b'n') => Content::Null,
             _ => {
                 let number: Number = serde_json::from_str(json).map_err(invalid)?;
-                Content::Number(number.as_f64().filter(|_| number.is_f64()).and_then(scalar::float).unwrap_or(number))
+                match number.as_f64() {
+                    Some(float) if number.is_f64() => Content::Number(scalar::float(float).unwrap_or(number)),
+                    _ => Content::Number(number),
+                }
             }
         };
         Ok(Node { span, content })

@@ -15,7 +15,9 @@ mod tests;
 mod text;
 mod yaml;
 
-pub use node::{Content, Node, Span};
+use stackgate_model::Path;
+
+pub use self::node::{Content, Node, Span};
 
 pub const MOST_BYTES: usize = 64 << 20;
 /// A value in memory is far larger than in a file, so their number has a bound of its own.
@@ -46,12 +48,12 @@ impl Remark {
 pub struct Parsed {
     /// The file as UTF-8. Spans are byte ranges in this.
     pub text: String,
-    /// The documents that are not empty, with each `List` replaced by its items.
+    /// The documents that are not empty, with each list replaced by its items.
     pub documents: Vec<Node>,
     pub remarks: Vec<Remark>,
 }
 
-/// What the readers of both syntaxes collect, and count.
+/// What the JSON and YAML readers have found so far, and the counts that the limits apply to.
 #[derive(Default)]
 struct Reading {
     documents: Vec<Node>,
@@ -76,38 +78,42 @@ impl Reading {
         }
     }
 
+    /// Adds a document, or the items of a list. To kubectl, whatever has a `kind` and `items` is a list.
     fn add(&mut self, document: Node) {
-        let list_of = document.text("kind").and_then(|kind| kind.strip_suffix("List"));
-        match (list_of, document.get("items").map(|items| &items.content)) {
-            (Some(kind), Some(Content::List(items))) => {
-                // The API server's own lists name the kind once, for all of their items.
-                let version = document.text("apiVersion").unwrap_or_default();
-                for item in items.iter() {
-                    let typed = kind.is_empty() || item.get("kind").is_some() || item.get("apiVersion").is_some();
-                    self.add(if typed { item.clone() } else { item.with(&[("apiVersion", version), ("kind", kind)]) });
-                }
+        let (Some(kind), Some(items)) = (document.text("kind"), document.get("items")) else {
+            if !matches!(document.content, Content::Null) {
+                self.documents.push(document);
             }
-            (Some(_), Some(Content::Null)) => {}
-            _ if matches!(document.content, Content::Null) => {}
-            _ => self.documents.push(document),
+            return;
+        };
+        let span = document.locate(&Path::new("items"));
+        if document.get("spec").is_some() {
+            self.warn(span, "kubectl takes an object with `items` for a list, and ignores its `spec`; remove one");
+        }
+        let items: &[Node] = match &items.content {
+            Content::List(items) => items,
+            Content::Null => &[],
+            _ => return self.remarks.push(Remark::fault(span, "`items` must be a list; begin each object with `- `")),
+        };
+        // The API server's own lists name the kind once, for all of their items.
+        let item_kind = kind.strip_suffix("List").unwrap_or(kind);
+        let version = document.text("apiVersion").unwrap_or_default();
+        for item in items {
+            if item_kind.is_empty() || item.get("kind").is_some() || item.get("apiVersion").is_some() {
+                self.add(item.clone());
+            } else {
+                self.add(item.with(&[("apiVersion", version), ("kind", item_kind)]));
+            }
         }
     }
 }
 
+/// Reads a file by kubectl's rule: it is JSON if it begins with `{`, and what is not JSON is YAML.
 pub fn parse(bytes: &[u8]) -> Parsed {
     let (text, damage) = text::decode(bytes);
-    let as_json = text.trim_start().starts_with('{').then(|| json::read(&text));
-    let mut reading = match as_json {
-        Some(Ok(reading)) => reading,
-        // `{kind: Stack}` starts as JSON does.
-        Some(Err(fault)) => match yaml::read(&text) {
-            reading if reading.remarks.iter().any(|remark| remark.fatal) && json::was_meant(&text) => {
-                Reading { remarks: vec![fault], ..Reading::default() }
-            }
-            reading => reading,
-        },
-        None => yaml::read(&text),
-    };
+    let mut reading = Reading::default();
+    let json_end = if text.trim_start().starts_with('{') { json::read(&text, &mut reading) } else { 0 };
+    yaml::read(&text, json_end, &mut reading);
     reading.remarks.extend(damage);
     Parsed { text, documents: reading.documents, remarks: reading.remarks }
 }

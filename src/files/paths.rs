@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{MOST_BYTES, Parsed, parse};
 
@@ -20,36 +21,34 @@ pub struct File {
 
 /// Reads files, folders and `-`, each file once.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<File>> {
-    let mut found = Vec::new();
-    for path in paths {
-        if path.as_os_str() != "-" && path.is_dir() {
-            let before = found.len();
-            walk(path, &mut found)?;
-            ensure!(found.len() > before, "{} holds no .yaml, .yml or .json file", path.display());
-        } else {
-            found.push((path.clone(), true));
+    let mut files = Vec::new();
+    let mut seen = HashSet::new();
+    for given in paths {
+        let is_folder = given.as_os_str() != "-" && given.is_dir();
+        let found = if is_folder { manifests_in(given)? } else { vec![given.clone()] };
+        for path in found {
+            if seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+                files.push(read_file(&path, !is_folder)?);
+            }
         }
     }
-    let mut seen = HashSet::new();
-    found.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    found.into_iter().map(|(path, named)| read_file(&path, named)).collect()
+    Ok(files)
 }
 
-/// In order of name. Hidden entries are passed over, and so are links to folders, which may form a loop.
-fn walk(folder: &Path, found: &mut Vec<(PathBuf, bool)>) -> Result<()> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-        let path = entry.path();
-        let manifest = path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known));
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            walk(&path, found)?;
-        } else if manifest && (path.is_file() || !path.exists()) {
-            found.push((path, false));
+/// Returns the manifests below a folder, sorted by name. Hidden entries and links to folders are passed over.
+fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_visible = |entry: &DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut found = Vec::new();
+    for entry in WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_visible) {
+        let path = entry.with_context(|| format!("cannot read {}", folder.display()))?.into_path();
+        let is_manifest = path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known));
+        // A dangling link is kept, so that reading it reports the missing file.
+        if is_manifest && (path.is_file() || !path.exists()) {
+            found.push(path);
         }
     }
-    Ok(())
+    ensure!(!found.is_empty(), "{} holds no .yaml, .yml or .json file", folder.display());
+    Ok(found)
 }
 
 fn read_file(path: &Path, named: bool) -> Result<File> {

@@ -45,11 +45,17 @@ fn number(text: &str) -> Option<Number> {
         return None;
     }
     let text = text.replace('_', "");
-    let decimal = || text.chars().all(|c| c.is_ascii_digit() || "+-.eE".contains(c));
-    integer(&text).or_else(|| float(text.parse().ok().filter(|_| decimal())?))
+    if let Some(integer) = integer(&text) {
+        return Some(integer);
+    }
+    // Rust would also parse `-inf` and `+nan`, which are text in YAML.
+    if !text.chars().all(|c| c.is_ascii_digit() || "+-.eE".contains(c)) {
+        return None;
+    }
+    float(text.parse().ok()?)
 }
 
-/// With Go's prefixes: `0x1f`, `0b11`, `0o17`, and `017` for octal too.
+/// Parses an integer with Go's prefixes: `0x1f`, `0b11`, `0o17`, and `017` for octal too.
 fn integer(text: &str) -> Option<Number> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (radix, digits) = match unsigned.as_bytes() {
@@ -59,7 +65,10 @@ fn integer(text: &str) -> Option<Number> {
         [b'0', _, ..] => (8, &unsigned[1..]),
         _ => (10, unsigned),
     };
-    let size = i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
+    if digits.starts_with('+') {
+        return None;
+    }
+    let size = i128::from(u64::from_str_radix(digits, radix).ok()?);
     Number::from_i128(if text.starts_with('-') { -size } else { size })
 }
 

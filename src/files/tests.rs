@@ -1,7 +1,6 @@
 use std::fmt::Write;
 
 use serde_json::{Value, json};
-use stackgate_model::Path;
 
 use super::*;
 
@@ -48,6 +47,29 @@ fn json_may_be_a_stream_and_flow_yaml_may_look_like_json() {
 fn lists_give_their_items() {
     let text = "kind: List\nitems:\n- {kind: A}\n- {kind: StackList, apiVersion: v, items: [{spec: 1}]}\n";
     assert_eq!(documents(text), [json!({"kind": "A"}), json!({"apiVersion": "v", "kind": "Stack", "spec": 1})]);
+}
+
+#[test]
+fn whatever_has_a_kind_and_items_is_a_list() {
+    for kind in ["list", "LIST", "Lists", "Components"] {
+        assert_eq!(documents(format!("kind: {kind}\nitems: [{{kind: A}}]")), [json!({"kind": "A"})]);
+    }
+    assert_eq!(documents("items: [1]"), [json!({"items": [1]})]);
+    assert!(remark("kind: List\nitems: {kind: A}").message.contains("`items` must be a list"));
+    assert!(remark("kind: Stack\nspec: {}\nitems: []").message.contains("ignores its `spec`"));
+}
+
+#[test]
+fn yaml_may_follow_one_json_value_but_not_two() {
+    assert_eq!(documents("{\"a\": \"\\/\"}\n---\nb: 1"), [json!({"a": "/"}), json!({"b": 1})]);
+    assert_eq!(documents("{\"a\": yes,} # note"), [json!({"a": true})]);
+    assert!(remark("{}\n{}\n---\nb: 1").message.starts_with("invalid JSON"));
+}
+
+#[test]
+fn a_comment_needs_no_space_before_it_and_past_a_hundred_of_them_the_fix_is_named() {
+    assert_eq!(documents("tag: \"x\"#note\n"), [json!({"tag": "x"})]);
+    assert!(remark("- 'x'#note\n".repeat(101)).message.contains("put a space before this comment's #"));
 }
 
 #[test]

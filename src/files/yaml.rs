@@ -5,20 +5,22 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Marker, Options, Parser, ScalarStyle, StrInput, Tag};
 use stackgate_model::wording::quoted;
+use stackgate_model::yaml::blank_unspaced_comments;
 
 use super::node::Entry;
-use super::{Content, DEEPEST, MOST_REMARKS, MOST_VALUES, Node, Reading, Remark, Span, scalar};
+use super::{Content, DEEPEST, MOST_REMARKS, MOST_VALUES, Node, Reading, Remark, Span, json, scalar};
 
 const MOST_ALIASED_MIB: usize = 16;
 /// What a value counts for towards that limit, apart from its text.
 const VALUE_BYTES: usize = 16;
 
-pub(super) fn read(text: &str) -> Reading {
-    let mut reading = Reading::default();
-    let (mut start, mut at) = (0, 0);
-    for line in text.split_inclusive('\n') {
+/// Reads a text from the offset `from` to its end.
+pub(super) fn read(text: &str, from: usize, reading: &mut Reading) {
+    let mut start = from;
+    let mut at = from;
+    for line in text[from..].split_inclusive('\n') {
         if let Some(rest) = line.strip_prefix("---").map(str::trim) {
-            read_piece(text, Span::new(start, at), &mut reading);
+            read_piece(text, Span::new(start, at), reading);
             start = at + line.len();
             if !rest.is_empty() && !rest.starts_with('#') {
                 let message = "kubectl takes nothing but a comment after `---`; move the rest to the next line";
@@ -27,13 +29,12 @@ pub(super) fn read(text: &str) -> Reading {
             let hopeless =
                 reading.remarks.len() > MOST_REMARKS && reading.remarks.last().is_some_and(|last| last.fatal);
             if hopeless || reading.values > MOST_VALUES {
-                return reading;
+                return;
             }
         }
         at += line.len();
     }
-    read_piece(text, Span::new(start, at), &mut reading);
-    reading
+    read_piece(text, Span::new(start, at), reading);
 }
 
 fn read_piece(text: &str, piece: Span, reading: &mut Reading) {
@@ -46,12 +47,15 @@ fn read_piece(text: &str, piece: Span, reading: &mut Reading) {
         return reading.remarks.push(Remark::fault(Span::new(piece.start, piece.start + 2), message));
     }
     let result = refuse_control_characters(text, piece.start).and_then(|()| {
+        let text = &*blank_unspaced_comments(text);
         let mut options = Options::default();
         options.set_emit_comments(false);
         let events = Parser::new_from_str_with_options(text, options);
         Reader { text, offset: piece.start, events, anchors: HashMap::new(), reading }.document()
     });
-    reading.remarks.extend(result.err());
+    if let Err(fault) = result {
+        reading.remarks.push(json::describe_fault(text, piece.start).unwrap_or(fault));
+    }
 }
 
 fn refuse_control_characters(text: &str, offset: usize) -> Result<(), Remark> {
@@ -131,6 +135,9 @@ impl<'a> Reader<'a> {
                 if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
                     return Err(Remark::too_deep(Span::new(at, at)));
                 }
+                if matches!(error.kind(), ErrorKind::CommentNotSeparated) {
+                    return Err(Remark::fault(Span::new(at, at), "invalid YAML: put a space before this comment's #"));
+                }
                 let line_start = self.text[..at - self.offset].rfind('\n').map_or(0, |end| end + 1);
                 let hint = hint(self.text[line_start..].lines().next().unwrap_or_default());
                 Err(Remark::fault(Span::new(at, at), format!("invalid YAML: {}{hint}", error.info())))
@@ -194,7 +201,9 @@ impl<'a> Reader<'a> {
     }
 
     fn map(&mut self, depth: usize, extent: &mut Extent) -> Result<(Content, usize), Remark> {
-        let (mut entries, mut written) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        // The positions of the entries that did not come from a merge.
+        let mut written = Vec::new();
         loop {
             let (event, key_span) = self.next()?;
             if matches!(event, Event::MappingEnd) {
