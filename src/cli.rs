@@ -28,7 +28,7 @@ enum Command {
     Manifests(crate::manifests::Args),
     /// Judge files as admission would, without a cluster
     Check(crate::check::Args),
-    /// Print the children that the Components in some files would get
+    /// Print the children that the Components and HelmReleases in some files would get
     Render(crate::render::Args),
     /// Draw Stacks, Components and monitors as a tree, with what each waits for
     Status(crate::status::Args),

@@ -1,15 +1,16 @@
-//! `stackgate render`: the children that the Components in some files would get.
+//! `stackgate render`: the children that the Components and HelmReleases in some files would get.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use stackgate_model::plan::{Child, Object};
-use stackgate_model::{Cause, Kind, Observed, Plan, Problem, plan};
+use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, plan};
 
-use crate::check::{self, Input, InputArgs, Report};
-use crate::output::{print, wants_colour};
+use crate::check::{self, Diagnostic, Input, InputArgs, Report};
+use crate::output::{one_line, print, wants_colour};
 
 const GENERATED: &str = "<made in the cluster>";
 const HIDDEN: &str = "<secret; see --show-secrets>";
@@ -30,22 +31,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let observed: &dyn Observed = &input.snapshot;
     let mut diagnostics = check::diagnose(&input)?;
     let mut plans = Vec::new();
-    if !diagnostics.iter().any(check::Diagnostic::is_error) {
-        for object in input.latest().filter(|object| object.name.kind == Kind::Component.name()) {
-            let id = object.name.id(Kind::Component);
-            match observed.component(&id).map(|component| plan(&component, observed)) {
-                Some(Ok(plan)) => plans.push((&object.name, plan)),
-                // Admission lets a Component wait for what it lacks. Here, nothing more will come.
-                Some(Err(problems)) => {
-                    for problem in problems.obstacles() {
-                        let refusal = object.diagnostic(&Problem { cause: Cause::Invalid, ..problem.clone() });
-                        diagnostics.retain(|warning| !warning.says_the_same(&refusal));
-                        diagnostics.push(refusal);
-                    }
+    if !diagnostics.iter().any(Diagnostic::is_error) {
+        // Admission lets an object wait for what it lacks. Here nothing more will come, so waiting is an error.
+        let mut refusals = Vec::new();
+        for object in input.latest() {
+            if object.name.kind == Kind::HelmRelease.name() {
+                refusals.extend(as_errors(object, &object.problems));
+            } else if object.name.kind == Kind::Component.name()
+                && let Some(component) = observed.component(&object.name.id(Kind::Component))
+            {
+                match plan(&component, observed) {
+                    Ok(plan) => plans.push((&object.name, plan)),
+                    Err(problems) => refusals.extend(as_errors(object, &problems)),
                 }
-                None => {}
             }
         }
+        let refused: BTreeSet<_> = refusals.iter().map(Diagnostic::finding).collect();
+        diagnostics.retain(|warning| !refused.contains(&warning.finding()));
+        diagnostics.extend(refusals);
     }
     let report = Report::new(&input, diagnostics, Vec::new());
     write!(io::stderr(), "{}", report.problems(wants_colour(&io::stderr())))?;
@@ -53,8 +56,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         writeln!(io::stderr(), "{}Nothing is rendered.", report.summary())?;
         return Ok(ExitCode::FAILURE);
     }
-    if plans.is_empty() {
-        writeln!(io::stderr(), "warning: the input holds no Component, so there is nothing to render")?;
+    if plans.is_empty() && input.monitors.is_empty() {
+        let why = "the input holds no Component, and no HelmRelease that a Template matches";
+        writeln!(io::stderr(), "warning: {why}, so there is nothing to render")?;
     }
     for (name, plan) in &plans {
         for child in &plan.children {
@@ -62,7 +66,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             print(&format!("---\n# For {name}\n{yaml}"))?;
         }
     }
+    for (release, monitors) in &input.monitors {
+        for monitor in monitors {
+            let yaml = to_yaml(&serde_json::to_value(&monitor.object)?)?;
+            print(&format!("---\n# For HelmRelease {}\n{yaml}", one_line(&release.qualified())))?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn as_errors(object: &check::Object, problems: &Problems) -> Vec<Diagnostic> {
+    let error = |problem: &Problem| object.diagnostic(&Problem { cause: Cause::Invalid, ..problem.clone() });
+    problems.obstacles().map(error).collect()
 }
 
 fn to_yaml(manifest: &Value) -> Result<String> {

@@ -62,8 +62,9 @@ impl Diagnostic {
         self.severity == Severity::Error
     }
 
-    pub fn says_the_same(&self, other: &Self) -> bool {
-        (self.file, self.span, &self.message) == (other.file, other.span, &other.message)
+    /// Two diagnostics with the same place and message are one finding, whatever their severity.
+    pub fn finding(&self) -> (usize, Span, &str) {
+        (self.file, self.span, &self.message)
     }
 
     pub fn of(problem: &Problem, file: usize, document: &Node) -> Self {
@@ -108,7 +109,8 @@ impl Report {
                 Placed { file: file.name.clone(), line: excerpt.line, column: excerpt.column, diagnostic, excerpt }
             }));
         }
-        let (checked, passed_over) = (input.objects.len(), input.others);
+        let checked = input.objects.len();
+        let passed_over = input.others;
         Self { errors, warnings: problems.len() - errors, checked, passed_over, problems, cluster_only }
     }
 
@@ -122,9 +124,12 @@ impl Report {
             0 => String::new(),
             others => format!(" and passed over {others} of other kinds"),
         };
-        let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));
+        let errors = count(self.errors, "error");
+        let warnings = count(self.warnings, "warning");
         let mut lines = vec![format!("Checked {}{passed_over}: {errors}, {warnings}.", count(self.checked, "object"))];
-        lines.extend((!self.cluster_only.is_empty()).then(|| "Only a cluster can judge:".to_owned()));
+        if !self.cluster_only.is_empty() {
+            lines.push("Only a cluster can judge:".to_owned());
+        }
         lines.extend(self.cluster_only.iter().map(|what| format!("  - {what}")));
         lines.join("\n") + "\n"
     }

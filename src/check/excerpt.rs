@@ -12,7 +12,7 @@ const MASK: &str = "***";
 pub struct Source<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
-    /// Sorted.
+    /// Sorted, and none overlaps another.
     secrets: Vec<Span>,
 }
 
@@ -28,7 +28,13 @@ pub struct Excerpt {
 impl<'a> Source<'a> {
     pub fn new(text: &'a str, mut secrets: Vec<Span>) -> Self {
         secrets.sort();
-        secrets.dedup();
+        secrets.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end;
+            if overlaps {
+                earlier.end = earlier.end.max(later.end);
+            }
+            overlaps
+        });
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Self { text, line_starts, secrets }
     }
@@ -53,8 +59,10 @@ impl<'a> Source<'a> {
     }
 
     fn masked(&self, range: Range<usize>) -> String {
-        let (mut shown, mut at) = (String::new(), range.start);
-        for secret in self.secrets.iter().take_while(|secret| secret.start < range.end) {
+        let mut shown = String::new();
+        let mut at = range.start;
+        let first = self.secrets.partition_point(|secret| secret.end <= range.start);
+        for secret in self.secrets[first..].iter().take_while(|secret| secret.start < range.end) {
             if secret.end > at && at < range.end {
                 shown.extend([&self.text[at..secret.start.max(at)], MASK]);
                 at = secret.end.min(range.end);

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use stackgate_model::observed::Install;
-use stackgate_model::{Cause, Kind, Observed, Path, Problem, Problems, Snapshot};
+use stackgate_model::plan::Child;
+use stackgate_model::{Cause, Id, Kind, Observed, Path, Problem, Problems, Snapshot};
 
 use super::diagnostic::{Diagnostic, Key};
 use super::identity::{self, Identity};
+use super::releases::{self, Document};
 use super::{excerpt, metadata, schema};
 use crate::files::paths::File;
 use crate::files::{self, Node, Span};
@@ -38,7 +40,7 @@ pub struct InputArgs {
     host_path_root: String,
 }
 
-/// An object of one of our kinds.
+/// An object of one of our kinds, or a HelmRelease that one of the Templates matches.
 pub struct Object {
     pub file: usize,
     pub node: Node,
@@ -46,6 +48,7 @@ pub struct Object {
     /// As the API server would hand it to the webhook.
     pub json: String,
     /// What the API server itself would say. If that is a refusal, the webhook is not asked.
+    /// For a HelmRelease, these are the problems with its monitors.
     pub problems: Problems,
 }
 
@@ -62,8 +65,12 @@ pub struct Input {
     pub others: usize,
     /// Also holds the namespaces, storage classes and possible children among the other kinds.
     pub snapshot: Snapshot,
-    /// About the files, and documents that are no object of ours.
+    /// The problems with the files' text, and with documents that are no object of ours.
     pub diagnostics: Vec<Diagnostic>,
+    /// The monitors of each HelmRelease among the objects.
+    pub monitors: BTreeMap<Id, Vec<Child>>,
+    /// The documents of those other kinds that Stackgate reads, such as HelmReleases and ConfigMaps.
+    documents: BTreeMap<Id, Document>,
 }
 
 impl Input {
@@ -72,19 +79,44 @@ impl Input {
         let install =
             Install { namespace: args.stackgate_namespace.clone(), host_path_root: args.host_path_root.clone() };
         let snapshot = Snapshot::new(install);
-        let mut input = Self { files: Vec::new(), objects: Vec::new(), others: 0, snapshot, diagnostics: Vec::new() };
+        let mut input = Self {
+            files: Vec::new(),
+            objects: Vec::new(),
+            others: 0,
+            snapshot,
+            diagnostics: Vec::new(),
+            monitors: BTreeMap::new(),
+            documents: BTreeMap::new(),
+        };
         for (index, file) in files.iter().enumerate() {
-            let remarks = file.parsed.remarks.iter();
-            input
-                .diagnostics
-                .extend(remarks.map(|remark| Diagnostic::new(remark.fatal, index, remark.span, &remark.message)));
+            for remark in &file.parsed.remarks {
+                input.diagnostics.push(Diagnostic::new(remark.fatal, index, remark.span, &remark.message));
+            }
             for document in &file.parsed.documents {
                 input.add(document, index, file.named, &args.namespace);
             }
         }
         // Otherwise a step that failed earlier in a pipe would pass for a clean check.
         ensure!(input.objects.len() + input.others + input.diagnostics.len() > 0, "the input holds no objects");
+        input.add_releases()?;
         Ok(Self { files, ..input })
+    }
+
+    /// Moves the HelmReleases that a Template matches from the other kinds to the objects.
+    fn add_releases(&mut self) -> Result<()> {
+        for judged in releases::judge(&self.documents, &self.snapshot)? {
+            let Document { file, node } = judged.document.clone();
+            let name = Key {
+                kind: Kind::HelmRelease.name(),
+                namespace: Some(judged.id.namespace.to_string()),
+                name: judged.id.name.to_string(),
+            };
+            let json = node.to_json().to_string();
+            self.objects.push(Object { file, node, name, json, problems: judged.problems });
+            self.others -= 1;
+            self.monitors.insert(judged.id, judged.monitors);
+        }
+        Ok(())
     }
 
     /// The last object of each name, by namespace and name.
@@ -95,7 +127,8 @@ impl Input {
     fn add(&mut self, node: &Node, file: usize, named: bool, namespace: &str) {
         let metadata =
             |key| node.get("metadata").and_then(|metadata| metadata.text(key)).filter(|text| !text.is_empty());
-        let (name, namespace) = (metadata("name").unwrap_or_default(), metadata("namespace").unwrap_or(namespace));
+        let name = metadata("name").unwrap_or_default();
+        let namespace = metadata("namespace").unwrap_or(namespace);
         let kind = node.text("apiVersion").zip(node.text("kind")).and_then(|(version, kind)| Kind::of(version, kind));
         let id = kind.map(|kind| kind.id(namespace, name));
         match identity::of(node) {
@@ -113,7 +146,8 @@ impl Input {
                 self.others += 1;
                 if let Some(id) = id {
                     // Whether another project's object is well formed is not ours to judge.
-                    drop(self.snapshot.read(id, &node.to_json().to_string()));
+                    drop(self.snapshot.read(id.clone(), &node.to_json().to_string()));
+                    self.documents.insert(id, Document { file, node: node.clone() });
                 }
             }
             Identity::Misspelt(problem) => self.diagnostics.push(Diagnostic::of(&problem, file, node)),
@@ -130,7 +164,7 @@ impl Input {
         }
     }
 
-    /// Where a file holds what no excerpt may show.
+    /// Returns the spans of a file that may hold secrets, which excerpts mask.
     pub fn secrets(&self, file: &File) -> Vec<Span> {
         let parsed = &file.parsed;
         let unreadable =
@@ -164,6 +198,7 @@ impl Input {
                 &[&["spec", "config", "defaults"], &["spec", "config", "files"], LAST_APPLIED]
             }
             Some("Template" | "Stack") => &[],
+            Some("HelmRelease") => &[&["spec", "values"], LAST_APPLIED],
             _ => &[&["spec", "config"], &["data"], &["stringData"], LAST_APPLIED],
         }
     }
@@ -180,7 +215,9 @@ fn receive(node: &Node, name: &Key) -> (String, Problems) {
         let message = format!("has {bytes} bytes, and past 256 KiB `kubectl apply` needs --server-side");
         problems.add(Cause::Notice, Path::default(), message);
     }
-    if let Some(Value::Object(fields)) = object.get_mut("metadata").filter(|_| name.namespace.is_none()) {
+    if name.namespace.is_none()
+        && let Some(Value::Object(fields)) = object.get_mut("metadata")
+    {
         fields.remove("namespace");
     }
     let mut meta = metadata::read(&object["metadata"], &mut problems);

@@ -8,6 +8,7 @@ mod excerpt;
 mod identity;
 mod input;
 mod metadata;
+mod releases;
 mod schema;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,7 @@ use stackgate_model::api::API_VERSION;
 use stackgate_model::{Cause, Fact, Kind, Observed, Path, Problem, Problems};
 
 pub use self::diagnostic::{Diagnostic, Report};
-use self::input::Object;
-pub use self::input::{Input, InputArgs};
+pub use self::input::{Input, InputArgs, Object};
 use crate::output::{Format, print, wants_colour};
 
 #[derive(clap::Args)]
@@ -50,13 +50,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 pub fn diagnose(input: &Input) -> Result<Vec<Diagnostic>> {
     let mut diagnostics = input.diagnostics.clone();
-    let mut first_in = BTreeMap::new();
+    let mut last_seen_in = BTreeMap::new();
     for object in &input.objects {
         let mut problems = object.problems.clone();
         if !problems.refuses() {
             problems.extend(admit(object, &input.snapshot)?);
         }
-        if let Some(earlier) = first_in.insert(&object.name, object.file).filter(|_| !object.name.name.is_empty()) {
+        if !object.name.name.is_empty()
+            && let Some(earlier) = last_seen_in.insert(&object.name, object.file)
+        {
             let message = format!("is also in {}, and this one replaces it; keep one", input.files[earlier].name);
             problems.add(Cause::Notice, "metadata.name", message);
         }

@@ -172,7 +172,7 @@ fn every_form_that_kubectl_reads_renders_the_same_children() {
     let kustomized = Output::of(desk.0.command(Tool::Kubectl.path()).arg("kustomize").arg(desk.0.path()), "");
     let marked = format!("\u{feff}{plain}");
     let anchored = plain.replace("    workers: 4", "    <<: [&few {workers: 4.0}, *few]");
-    let forms: [(&str, Vec<u8>); 9] = [
+    let forms: [(&str, Vec<u8>); 12] = [
         ("empty documents", format!("# top\n---\n---\n{TEMPLATE}...\n--- # next\n\n{COMPONENT}---\nnull\n").into()),
         ("anchors", anchored.into()),
         ("CRLF", plain.replace('\n', "\r\n").into()),
@@ -181,6 +181,9 @@ fn every_form_that_kubectl_reads_renders_the_same_children() {
         ("UTF-16BE", marked.encode_utf16().flat_map(u16::to_be_bytes).collect()),
         ("a JSON stream", format!("{:#}\n{}", objects[0], objects[1]).into()),
         ("a List", json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string().into()),
+        ("a list in lower case", json!({"apiVersion": "v1", "kind": "list", "items": objects}).to_string().into()),
+        ("JSON and then YAML", format!("{}\n---\n{COMPONENT}", objects[0]).into()),
+        ("comments with no space", plain.replace("\"^x\"", "\"^x\"#note").replace("pw_}", "pw_}#note").into()),
         ("kustomize", kustomized.succeeded().stdout.into()),
     ];
     for (form, bytes) in forms {
@@ -340,4 +343,62 @@ fn it_works_as_a_kubectl_plugin_and_has_a_version_and_completions() {
     let script = desk.run(&["completions", "bash"], "").stdout
         + "COMP_WORDS=(stackgate ren); COMP_CWORD=1\n_stackgate stackgate ren stackgate; echo $COMPREPLY";
     assert_eq!(Output::of(&mut desk.0.command("bash"), script).stdout, "render\n");
+}
+
+#[test]
+fn a_bad_component_is_found_in_a_list_of_any_kind() {
+    let desk = Desk::new();
+    let bad = desk.kubectl_reads(COMPONENT.replace("workers", "wrokers"));
+    for kind in ["List", "list", "LIST", "Components"] {
+        let list = json!({"apiVersion": "v1", "kind": kind, "items": bad}).to_string();
+        assert_eq!(desk.kubectl_reads(&list), bad);
+        let checked = desk.run(&["check", "template.yaml", "-"], list);
+        assert!(checked.code == Some(1) && checked.stdout.contains("spec.variables.wrokers: "), "{checked}");
+    }
+}
+
+const LEDGER: &str = include_str!("../../examples/flux-monitors.yaml");
+
+#[test]
+fn render_prints_the_monitors_of_a_helm_release_beside_its_template() {
+    let desk = Desk::new();
+    let monitors = |input: &str| desk.kubectl_reads(desk.run(&["render", "-"], input).succeeded().stdout);
+    let plain = monitors(LEDGER);
+    assert_eq!(plain.len(), 3);
+    assert_eq!(find(&plain, "WorkloadMonitor", "books")["spec"]["replicas"], 5);
+    assert_eq!(find(&plain, "WorkloadMonitor", "books-invoices")["spec"]["replicas"], 4);
+
+    let from_secret = LEDGER.replace("kind: ConfigMap", "kind: Secret").replace("\ndata:", "\nstringData:");
+    assert_eq!(monitors(&from_secret), plain);
+    assert_eq!(monitors(&LEDGER.replace("replicas: 5", "replicas: 5\n    tag: \"x\"#note")), plain);
+
+    let abroad = monitors(&LEDGER.replace("interval: 10m", "targetNamespace: audit"));
+    assert_eq!(find(&abroad, "WorkloadMonitor", "audit-books")["metadata"]["namespace"], "audit");
+    let pinned = monitors(&LEDGER.replace("      sourceRef:", "      version: 1.2.3\n      sourceRef:"));
+    assert_eq!(pinned[0]["spec"]["version"], "1.2.3");
+}
+
+#[test]
+fn check_judges_the_monitors_of_a_helm_release_beside_its_template() {
+    let desk = Desk::new();
+    let checked = desk.run(&["check", "-"], LEDGER).succeeded();
+    assert!(
+        checked.stdout.starts_with("Checked 2 objects and passed over 2 of other kinds: 0 errors, 0 w"),
+        "{checked}"
+    );
+
+    let release = LEDGER.rsplit("---\n").next().unwrap();
+    let twin = release.replace("name: books\n", "name: twin\n").replace("interval: 10m", "releaseName: books");
+    for (input, code, said) in [
+        (LEDGER.replace("replicas: 4", "replicas: many"), 1, "error: spec.monitors[2].replicas: "),
+        (format!("{LEDGER}---\n{twin}"), 1, "belongs to HelmRelease accounting/books"),
+        (LEDGER.replace("name: books-values}", "name: absent}"), 0, "warning: spec.valuesFrom[0]: "),
+        (LEDGER.replace("kind: ConfigMap", "kind: Secret"), 0, r#"Secret "books-values" cannot be read"#),
+    ] {
+        let checked = desk.run(&["check", "-"], &input);
+        assert!(checked.code == Some(code) && checked.stdout.contains(said), "{checked}");
+        assert!(checked.stdout.contains("in HelmRelease accounting/"), "{checked}");
+        let rendered = desk.run(&["render", "-"], &input);
+        assert_eq!((rendered.code, &*rendered.stdout), (Some(1), ""), "{rendered}");
+    }
 }
