@@ -18,6 +18,7 @@ mod gitops;
 mod helm;
 mod impact;
 mod install;
+mod layers;
 mod limits;
 mod manual;
 mod monitors;
