@@ -95,7 +95,7 @@ impl fmt::Display for Path {
 pub enum Cause {
     /// A wrong value.
     Invalid,
-    /// A variable or config key that is unknown or missing. `stackgate.dev/admission: warn` relaxes it.
+    /// A variable or config key that is unknown or missing.
     Unmatched,
     /// An immutable value would change.
     Immutable,
@@ -115,12 +115,29 @@ pub enum Cause {
     Risk,
     /// Worth saying, and in nobody's way.
     Notice,
+    /// A version or variable is missing, and the Stack that would give it may simply not have been applied yet.
+    StackNotFound,
 }
 
 impl Cause {
     /// Whether admission refuses. The other causes are warnings there.
     pub fn refuses(self) -> bool {
-        self <= Self::Conflict
+        match self {
+            Self::Invalid | Self::Unmatched | Self::Immutable | Self::Storage | Self::Forbidden | Self::Conflict => {
+                true
+            }
+            Self::KeyLost
+            | Self::TemplateNotFound
+            | Self::StackNotFound
+            | Self::Waiting
+            | Self::Risk
+            | Self::Notice => false,
+        }
+    }
+
+    /// Whether it stands in the way of a plan.
+    fn is_obstacle(self) -> bool {
+        !matches!(self, Self::Risk | Self::Notice)
     }
 }
 
@@ -202,7 +219,7 @@ impl Problems {
 
     /// All but risks and notices: what stands in the way of a plan.
     pub fn obstacles(&self) -> impl Iterator<Item = &Problem> {
-        self.iter().filter(|problem| problem.cause < Cause::Risk)
+        self.iter().filter(|problem| problem.cause.is_obstacle())
     }
 }
 

@@ -1,20 +1,17 @@
 //! What an edit would do to the live Components that depend on the edited object.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{RELAX, changed_deployment, relaxed};
+use super::{RELAX, changed_deployment, dry_runs::DryRuns, relaxed, service_account};
 use crate::{
     Cause, Fact, Id, Kind, Observed, Path, Plan, Problem, Problems, Subject,
     api::Stored,
     decide::scale::{Scale, Wish},
     labels,
     observed::{Overlay, Query},
-    plan::plan_after,
+    plan::{claimants, plan_after},
     wording::{NAMED, count, some_of},
 };
 
@@ -42,8 +39,10 @@ pub struct Impact {
     pub waiting: BTreeMap<Id, Vec<Problem>>,
     /// What the edit does to their volumes and keys that its author may not mean.
     pub at_risk: BTreeMap<Id, Vec<Problem>>,
-    /// Those whose Deployment changes: by what it comes to but for its name, and then by namespace.
-    changed: BTreeMap<u64, BTreeMap<Box<str>, Vec<Id>>>,
+    /// Those whose ServiceAccount changes under pods that do not restart.
+    keeping_identity: BTreeSet<Id>,
+    /// Those whose Deployment changes.
+    changed: DryRuns,
 }
 
 impl Edit {
@@ -79,54 +78,57 @@ impl Edit {
             Kind::VersionSet => referring(&self.id).iter().flat_map(members).collect(),
             _ => BTreeSet::new(),
         };
+        affected.extend(bringers_of_keys(&self.key_owners(observed), observed));
         affected.remove(&self.id);
         affected.into_iter().collect()
+    }
+
+    /// The Components whose generated keys the edit may drop, or no longer retain.
+    fn key_owners(&self, observed: &dyn Observed) -> Vec<Id> {
+        let old = self.before.get(&self.id).and_then(Option::as_ref);
+        let new = self.after.get(&self.id).and_then(Option::as_ref);
+        match (old, new) {
+            (Some(Fact::Template(old)), _) if !old.template.spec.keys.is_empty() => {
+                observed.find(&Query::Referring(self.id.clone()))
+            }
+            (Some(Fact::Component(old)), Some(Fact::Component(new)))
+                if old.spec.template != new.spec.template || old.spec.keys.keys().ne(new.spec.keys.keys()) =>
+            {
+                vec![self.id.clone()]
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Plans each of these Components with and without the edit.
     pub fn assess<'a>(&self, components: impl IntoIterator<Item = &'a Id>, observed: &dyn Observed) -> Impact {
         let mut impact = Impact::default();
         let mut new_children = BTreeMap::new();
+        let edited = self.after(observed);
         for id in components {
-            let Some((before, after)) = self.plans(id, observed) else { continue };
-            let waited_for_this = |problem: &Problem| problem.cause == Cause::TemplateNotFound;
-            let (risks, mut faults): (Vec<_>, Vec<_>) =
-                news(&before, &after).into_iter().partition(|problem| problem.cause == Cause::Risk);
-            impact.at_risk.extend((!risks.is_empty()).then(|| (id.clone(), risks)));
-            impact.shrinking.extend(self.shrinkage(id, &before, &after, observed).map(|sizes| (id.clone(), sizes)));
-            match (&before, &after) {
-                // One that is invalid already stands in the way only of what would keep it from ever being mended.
-                (Err(before), Err(_)) if before.refuses() => {
-                    let known =
-                        |fault: &Problem| before.iter().any(|old| (&old.path, old.cause) == (&fault.path, fault.cause));
-                    faults.retain(|fault| matches!(fault.cause, Cause::Immutable | Cause::Storage) && !known(fault));
-                    impact.broken.extend((!faults.is_empty()).then(|| (id.clone(), faults)));
-                }
-                (Err(before), Err(after)) if before.iter().any(waited_for_this) => {
-                    impact.unfit.extend(after.refuses().then(|| (id.clone(), after.refusals().cloned().collect())));
-                }
-                (Ok(_), Err(after)) if !after.refuses() => {
-                    impact.waiting.insert(id.clone(), after.obstacles().cloned().collect());
-                }
-                (_, Err(after)) => {
-                    impact.broken.extend(after.refuses().then(|| (id.clone(), after.refusals().cloned().collect())));
-                }
-                (before, Ok(after)) => {
-                    impact.note_change(id, before.as_ref().ok(), after, &self.after(observed));
-                    // Each plan sees only the children that exist, so two could want the same new one.
-                    for child in
-                        after.children.iter().filter(|child| before.is_ok() && observed.get(&child.id).is_none())
-                    {
-                        if let Some(rival) = new_children.insert(child.id.clone(), id) {
-                            let message = format!(
-                                "it would need {}, and so would {:?}; put .Name in its name",
-                                child.id, rival.name
-                            );
-                            impact
-                                .broken
-                                .insert(id.clone(), vec![Problem::new(Cause::Conflict, "metadata.name", message)]);
-                            impact.rivals.insert(id.clone(), rival.clone());
-                        }
+            let Some(component) = observed.component(id) else { continue };
+            if component.terminating() {
+                continue;
+            }
+            let subject = Subject::new(&component, &edited);
+            let before = crate::plan(&component, &self.before(observed));
+            let after = plan_after(before.as_ref().ok(), &subject);
+
+            let mut risks = news(&before, &after);
+            risks.retain(|problem| problem.cause == Cause::Risk);
+            note(&mut impact.at_risk, id, risks);
+            if let Some(sizes) = self.shrinkage(id, &before, &after, observed) {
+                impact.shrinking.insert(id.clone(), sizes);
+            }
+            match &after {
+                Err(after) => impact.note_faults(id, &before, after),
+                Ok(after) => impact.note_change(&subject, before.as_ref().ok(), after),
+            }
+            // Each plan sees only the children that exist, so two could want the same new one.
+            if let (Ok(_), Ok(after)) = (&before, &after) {
+                for child in after.children.iter().filter(|child| observed.get(&child.id).is_none()) {
+                    if let Some(rival) = new_children.insert(child.id.clone(), id) {
+                        impact.note_rival(id, rival, &child.id);
                     }
                 }
             }
@@ -142,24 +144,21 @@ impl Edit {
         after: &Result<Plan, Problems>,
         observed: &dyn Observed,
     ) -> Option<[i32; 2]> {
-        let present = observed.deployment(id).filter(|_| self.id.kind != Kind::Stack)?.rollout().map(Scale::of);
+        if self.id.kind == Kind::Stack {
+            return None;
+        }
+        let after = after.as_ref().ok()?;
+        let present = observed.deployment(id)?.rollout().map(Scale::of);
         let component = observed.component(id)?;
         let size = |world: Overlay<'_>, plan| Scale::wanted(Wish::of(&Subject::new(&component, &world), plan), present);
-        let [now, then] =
-            [size(self.before(observed), before.as_ref().ok()), size(self.after(observed), after.as_ref().ok())];
-        (after.is_ok() && then.replicas < now.replicas).then_some([now.replicas, then.replicas])
+        let now = size(self.before(observed), before.as_ref().ok()).replicas;
+        let then = size(self.after(observed), Some(after)).replicas;
+        (then < now).then_some([now, then])
     }
 
     /// Whether the edited object has `stackgate.dev/admission: warn`.
     pub fn is_relaxed(&self) -> bool {
         self.relaxed
-    }
-
-    fn plans(&self, id: &Id, observed: &dyn Observed) -> Option<(Result<Plan, Problems>, Result<Plan, Problems>)> {
-        let component = observed.component(id).filter(|component| !component.terminating())?;
-        let before = crate::plan(&component, &self.before(observed));
-        let after = plan_after(before.as_ref().ok(), &Subject::new(&component, &self.after(observed)));
-        Some((before, after))
     }
 
     /// Whether a Component that breaks for these reasons makes this a denial.
@@ -202,6 +201,9 @@ impl Edit {
                 format!("{} will restart: {names}", count(impact.restarting.len(), "Component")),
             );
         }
+        if !impact.keeping_identity.is_empty() {
+            problems.notice(Path::default(), service_account::warning(&impact.keeping_identity));
+        }
         problems
     }
 
@@ -226,7 +228,7 @@ impl Edit {
 
     /// The edited object's field that a Component's problem comes from, as far as that can be told.
     fn field_behind(&self, why: &[Problem]) -> Path {
-        let Some(Problem { path, cause, .. }) = why.first().filter(|_| self.id.kind == Kind::Template) else {
+        let (Kind::Template, Some(Problem { path, cause, .. })) = (self.id.kind, why.first()) else {
             return Path::new("spec");
         };
         let under = |field| path.starts_with(&Path::new(field));
@@ -246,6 +248,43 @@ impl Edit {
 
 fn is_firm(why: &[Problem]) -> bool {
     why.iter().any(|problem| matches!(problem.cause, Cause::Immutable | Cause::Storage | Cause::Conflict))
+}
+
+/// The Components that may have a `secretRef` to a key of one of `owners`.
+fn bringers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
+    let owners: BTreeSet<&Id> = owners.iter().collect();
+    let namespaces: BTreeSet<&str> = owners.iter().map(|owner| &*owner.namespace).collect();
+    let mut bringers = Vec::new();
+    for namespace in namespaces {
+        for component in observed.components(&Query::In(Kind::Component, namespace.into())) {
+            let secrets = component.spec.keys.values().map(|key| Kind::Secret.id(namespace, &key.secret_ref.name));
+            if secrets.flat_map(|secret| claimants(&secret, observed)).any(|owner| owners.contains(&owner)) {
+                bringers.push(Kind::Component.id_of(&*component));
+            }
+        }
+    }
+    bringers
+}
+
+fn note(components: &mut BTreeMap<Id, Vec<Problem>>, id: &Id, problems: Vec<Problem>) {
+    if !problems.is_empty() {
+        components.insert(id.clone(), problems);
+    }
+}
+
+/// Whether the Component has pods, or is about to, and the controller may change them.
+pub(super) fn runs_pods(subject: &Subject<'_>) -> bool {
+    let deployment = subject.observed.deployment(&subject.id);
+    let is_scaled_up = deployment.is_none_or(|live| live.rollout().is_some_and(|rollout| rollout.wanted > 0));
+    is_scaled_up && !subject.skipped() && !subject.disabled() && subject.component.spec.replicas != Some(0)
+}
+
+/// Whether `after` replaces the pods: those of `before`, or without an earlier plan, those that were kept.
+pub(super) fn restarts(subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) -> bool {
+    match before {
+        Some(before) => after.restarts(before),
+        None => outdates(&subject.id, after, subject.observed),
+    }
 }
 
 /// Whether the pods that a Component without a plan has kept differ from those that it will get.
@@ -272,33 +311,56 @@ fn news(before: &Result<Plan, Problems>, after: &Result<Plan, Problems>) -> Vec<
 }
 
 impl Impact {
-    /// The Components whose Deployment changes, in groups that one dry run speaks for. Policies go by namespace, but
-    /// time may run out, so each distinct Deployment comes up once before any does twice.
+    /// The Components whose Deployment changes, in groups that one dry run speaks for, the most telling first.
     pub fn take_trials(&mut self) -> Vec<Vec<Id>> {
-        let alike = std::mem::take(&mut self.changed).into_values();
-        let mut groups: Vec<_> = alike.flat_map(|by_namespace| by_namespace.into_values().enumerate()).collect();
-        groups.sort();
-        groups.into_iter().map(|(_, group)| group).collect()
+        std::mem::take(&mut self.changed).into_groups()
     }
 
-    fn note_change(&mut self, id: &Id, before: Option<&Plan>, after: &Plan, observed: &dyn Observed) {
-        let running =
-            observed.deployment(id).is_none_or(|existing| existing.rollout().is_some_and(|rollout| rollout.wanted > 0));
-        let live = observed.component(id).is_some_and(|component| {
-            let subject = Subject::new(&component, observed);
-            !subject.skipped() && !subject.disabled() && component.spec.replicas != Some(0)
-        });
-        if running && live && before.map_or_else(|| outdates(id, after, observed), |before| after.restarts(before)) {
-            self.restarting.insert(id.clone());
+    /// Sorts a Component that has no plan after the edit by what it was before.
+    fn note_faults(&mut self, id: &Id, before: &Result<Plan, Problems>, after: &Problems) {
+        let refusals: Vec<Problem> = after.refusals().cloned().collect();
+        match before {
+            // One that is invalid already stands in the way only of what would keep it from ever being mended.
+            Err(before) if before.refuses() => {
+                let is_new =
+                    |fault: &Problem| before.iter().all(|old| old.path != fault.path || old.cause != fault.cause);
+                let lasting =
+                    refusals.into_iter().filter(|fault| matches!(fault.cause, Cause::Immutable | Cause::Storage));
+                note(&mut self.broken, id, lasting.filter(is_new).collect());
+            }
+            Err(before) if before.iter().any(|problem| problem.cause == Cause::TemplateNotFound) => {
+                note(&mut self.unfit, id, refusals);
+            }
+            Err(_) => note(&mut self.broken, id, refusals),
+            Ok(_) => {
+                // One that works without a Stack is not waiting for one, so to need a Stack breaks it.
+                let breaks = |problem: &&Problem| problem.cause.refuses() || problem.cause == Cause::StackNotFound;
+                let faults: Vec<Problem> = after.iter().filter(breaks).cloned().collect();
+                if faults.is_empty() {
+                    note(&mut self.waiting, id, after.obstacles().cloned().collect());
+                }
+                note(&mut self.broken, id, faults);
+            }
         }
-        if let Some(deployment) = changed_deployment(after, before) {
-            // The config hash has no bearing on what the cluster says.
-            let mut hasher = DefaultHasher::new();
-            let spec = serde_json::to_string(&deployment.spec).unwrap_or_default();
-            let (own, child) = (format!("\"{}\"", id.name), format!("\"{}-", id.name));
-            spec.replace(&after.config_hash, "").replace(&own, "").replace(&child, "").hash(&mut hasher);
-            self.changed.entry(hasher.finish()).or_default().entry(id.namespace.clone()).or_default().push(id.clone());
+    }
+
+    fn note_change(&mut self, subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) {
+        if runs_pods(subject) {
+            if restarts(subject, before, after) {
+                self.restarting.insert(subject.id.clone());
+            } else if service_account::changes(subject, before, after) {
+                self.keeping_identity.insert(subject.id.clone());
+            }
         }
+        if changed_deployment(after, before).is_some() {
+            self.changed.add(subject, after);
+        }
+    }
+
+    fn note_rival(&mut self, id: &Id, rival: &Id, child: &Id) {
+        let message = format!("it would need {child}, and so would {:?}; put .Name in its name", rival.name);
+        self.broken.insert(id.clone(), vec![Problem::new(Cause::Conflict, "metadata.name", message)]);
+        self.rivals.insert(id.clone(), rival.clone());
     }
 }
 
@@ -348,6 +410,23 @@ mod tests {
         let trials = assess(&world, "one:", "two:").1.take_trials();
         let trials: Vec<_> = trials.iter().map(|group| some_of(group.iter().map(Id::qualified), " ")).collect();
         assert_eq!(trials, ["a/p a/q", "c/p", "b/p"]);
+    }
+
+    #[test]
+    fn deployments_that_differ_never_share_a_dry_run() {
+        let groups = |components: [String; 2], to: &str| {
+            let world = World::of(TEMPLATE).with(&components.join("---"));
+            assess(&world, "name: db, image: 'one:{{ .Variables.tag }}'", to).1.take_trials().len()
+        };
+        let alike = || [component("shop", "p", "a"), component("shop", "q", "a")];
+        assert_eq!(groups(alike(), "name: db, image: two"), 1);
+        assert_eq!(groups(alike(), "name: db, image: '{{ .Name }}'"), 2);
+        assert_eq!(groups(alike(), "name: db, image: '{{ .Name }}-server'"), 2);
+        let [one, other] = alike();
+        assert_eq!(
+            groups([one, other.replace("template: db", "template: db, replicas: 0")], "name: db, image: two"),
+            2
+        );
     }
 
     #[test]

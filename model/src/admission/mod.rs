@@ -1,11 +1,17 @@
 //! Whether an object may be stored. The webhook and `stackgate check` both ask here.
 
+mod component;
 mod config_digest;
+mod dry_runs;
 mod impact;
 mod releases;
+mod service_account;
 mod stack;
 mod template;
+#[cfg(test)]
+mod tests;
 
+pub use component::relax;
 pub use config_digest::check as check_config_digest;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -13,12 +19,11 @@ pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Path, Plan, Problem, Problems, Subject,
-    api::{Component, Stored, WorkloadMonitor},
+    Blueprint, Cause, Fact, Id, Observed, Path, Plan, Problem, Problems, Subject,
+    api::{Stored, WorkloadMonitor},
     decide::scale::{Scale, Wish},
     labels,
     observed::State,
-    plan::plan_after,
 };
 
 /// All that can be said of an object without asking the API server, and what is left to ask it.
@@ -48,12 +53,11 @@ pub struct Access {
 pub fn judge(new: &Fact, old: Option<&Fact>, observed: &dyn Observed) -> Judgement {
     let only = |problems| Judgement { problems, ..Judgement::default() };
     match new {
-        Fact::Component(new) => component(
-            new,
-            old.and_then(|old| if let Fact::Component(old) = old { Some(&**old) } else { None }),
-            observed,
-        ),
-        Fact::Template(blueprint) => only(template::check(blueprint, observed)),
+        Fact::Component(new) => match old {
+            Some(Fact::Component(old)) => component::judge(new, Some(old), observed),
+            _ => component::judge(new, None, observed),
+        },
+        Fact::Template(blueprint) => only(judge_template(blueprint, observed)),
         Fact::Stack(stack) => stack::judge(stack, old, observed),
         Fact::VersionSet(set) => only(stack::check_versions(set)),
         Fact::ConfigDigest(digest) => only(config_digest::judge(digest, observed)),
@@ -69,42 +73,15 @@ fn relaxed(object: &impl Stored) -> bool {
 
 const RELAX: &str = "annotate it with stackgate.dev/admission: warn";
 
-fn component(new: &Component, old: Option<&Component>, observed: &dyn Observed) -> Judgement {
-    let subject = Subject::new(new, observed);
-    let before = old.map(|old| crate::plan(old, observed));
-    let previous = before.as_ref().and_then(|before| before.as_ref().ok());
-    let after = plan_after(previous, &subject);
-    // A risk that has been taken already is not brought up at every edit.
-    let taken = |problem: &Problem| {
-        problem.cause == Cause::Risk && previous.is_some_and(|previous| previous.notices.contains(problem))
+/// What another Template's change in the same commit could cure is relaxed. The Template's own faults never are.
+fn judge_template(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
+    let relax = |problem: Problem| {
+        if relaxed(&blueprint.template) && problem.cause.refuses() && !blueprint.problems.contains(&problem) {
+            return Problem { cause: Cause::Waiting, ..problem };
+        }
+        problem
     };
-    let found = impact::said(&after).iter().filter(|problem| !taken(problem)).cloned();
-    let relax = |problem: Problem| match problem.cause {
-        Cause::Unmatched if relaxed(new) => Problem { cause: Cause::Waiting, ..problem },
-        Cause::Unmatched => Problem {
-            message: format!("{} (If its Template or Stack changes in the same commit, {RELAX}.)", problem.message),
-            ..problem
-        },
-        _ => problem,
-    };
-    let mut problems: Problems = found.map(relax).collect();
-    let changed = after.ok().filter(|plan| changed_deployment(plan, previous).is_some());
-    let preflight = changed.and_then(|plan| trial(&subject, plan));
-    if old.is_none() && subject.stack.as_ref().is_some_and(|stack| stack.terminating()) {
-        let message = format!("Stack {:?} is being deleted; wait until it is gone", new.namespace());
-        problems.add(Cause::Forbidden, "metadata.namespace", message);
-    }
-    if subject.template.as_ref().is_some_and(|blueprint| blueprint.template.terminating()) {
-        let message = format!("Template {:?} is being deleted, and waits for this Component to go", new.spec.template);
-        problems.notice("spec.template", message);
-    }
-    let access = new.spec.keys.iter().map(|(name, choice)| Access {
-        verbs: &["get"],
-        target: Kind::Secret.id(new.namespace(), &choice.secret_ref.name),
-        path: Path::new("spec.keys").field(name).field("secretRef"),
-        because: "its pods would read it for you; name a Secret that you may read".to_owned(),
-    });
-    Judgement { problems, access: access.collect(), preflight }
+    template::check(blueprint, observed).into_iter().map(relax).collect()
 }
 
 fn changed_deployment<'a>(plan: &'a Plan, previous: Option<&Plan>) -> Option<&'a Deployment> {

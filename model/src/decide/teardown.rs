@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use petgraph::{algo::kosaraju_scc, graph::DiGraph};
+
 use super::{
     children::taken_over,
     namespace::owns,
@@ -17,9 +19,9 @@ use crate::{
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Each with its uid.
+    /// The objects to delete now, each with its uid.
     Delete(Vec<(Id, String)>),
-    /// With what for.
+    /// Nothing can be deleted yet. The text says what the teardown waits for.
     Wait(String),
     Done,
 }
@@ -54,27 +56,34 @@ pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
     if stack.spec.deletion_policy == DeletionPolicy::Retain { Step::Done } else { erase(stack, observed) }
 }
 
-/// The Components whose turn it is: Modules before Resources, and of those, the ones that nothing left depends
-/// on, other than what they depend on in turn.
+/// The Components whose turn it is: Modules before Resources, and of those, the ones that no other depends on. The
+/// members of a cycle count as one.
 fn due<'a>(subjects: &'a [Subject<'a>]) -> Vec<&'a Subject<'a>> {
-    let role = |subject: &Subject<'_>| subject.role().unwrap_or_default();
-    let first: Role = subjects.iter().map(role).min().unwrap_or_default();
-    let group: Vec<_> = subjects.iter().filter(|subject| role(subject) == first).collect();
-    let needs: BTreeMap<&str, Vec<String>> =
-        group.iter().map(|subject| (&*subject.id.name, subject.depends_on())).collect();
-    let reach = |start: &'a str| {
-        let (mut reached, mut open) = (BTreeSet::new(), vec![start]);
-        while let Some(name) = open.pop() {
-            let next = needs.get(name).into_iter().flatten().filter_map(|next| needs.get_key_value(next.as_str()));
-            open.extend(next.map(|(next, _)| *next).filter(|next| reached.insert(*next)));
+    let (resources, modules): (Vec<_>, Vec<_>) =
+        subjects.iter().partition(|subject| subject.role() == Some(Role::Resource));
+    let candidates = if modules.is_empty() { resources } else { modules };
+
+    let mut graph = DiGraph::<&Subject<'_>, ()>::new();
+    let nodes: BTreeMap<&str, _> =
+        candidates.iter().map(|subject| (&*subject.id.name, graph.add_node(subject))).collect();
+    for node in graph.node_indices() {
+        for name in graph[node].depends_on() {
+            if let Some(dependency) = nodes.get(name.as_str()) {
+                graph.add_edge(node, *dependency, ());
+            }
         }
-        reached
-    };
-    let reaches: BTreeMap<&str, BTreeSet<&str>> = needs.keys().map(|name| (*name, reach(name))).collect();
-    let mutual = |one: &str, other: &str| reaches.get(one).is_some_and(|reached| reached.contains(other));
-    let needed: BTreeSet<&str> =
-        reaches.iter().flat_map(|(by, reached)| reached.iter().copied().filter(|name| !mutual(name, by))).collect();
-    group.into_iter().filter(|subject| !needed.contains(&*subject.id.name)).collect()
+    }
+
+    // This algorithm does not recurse, so a long chain cannot overflow the stack.
+    let mut group_of = vec![0; graph.node_count()];
+    for (group, members) in kosaraju_scc(&graph).into_iter().enumerate() {
+        for member in members {
+            group_of[member.index()] = group;
+        }
+    }
+    let edges = graph.raw_edges().iter().map(|edge| (group_of[edge.source().index()], group_of[edge.target().index()]));
+    let needed: BTreeSet<usize> = edges.filter(|(from, to)| from != to).map(|(_, to)| to).collect();
+    graph.node_indices().filter(|node| !needed.contains(&group_of[node.index()])).map(|node| graph[node]).collect()
 }
 
 fn awaiting(component: &Component, observed: &dyn Observed) -> String {

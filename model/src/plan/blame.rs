@@ -64,13 +64,16 @@ impl Planner<'_> {
                 continue;
             }
             let missing: Option<Vec<String>> = missing.map(|path| path.split('.').skip(1).map(str::to_owned).collect());
-            let message = missing.as_deref().and_then(|missing| self.explain_missing(missing)).unwrap_or(message);
-            // What a Stack would give may come in the same commit.
-            let of_stack = missing
-                .as_ref()
-                .and_then(|missing| missing.first())
-                .is_some_and(|root| root == "Stack" || (root == "Version" && self.subject.stack.is_none()));
-            let cause = if of_stack { Cause::Unmatched } else { Cause::Invalid };
+            let mut message = missing.as_deref().and_then(|missing| self.explain_missing(missing)).unwrap_or(message);
+            let root = missing.as_ref().and_then(|missing| missing.first()).map(String::as_str);
+            let cause = match root {
+                Some("Stack" | "Version") if self.subject.stack.is_none() => Cause::StackNotFound,
+                Some("Stack") => Cause::Unmatched,
+                _ => Cause::Invalid,
+            };
+            if cause == Cause::StackNotFound {
+                message = format!("{message}; Stack {:?} may not have been applied yet", self.subject.id.namespace);
+            }
             let inputs = missing.filter(|missing| inputs.contains(missing)).map_or(inputs, |missing| vec![missing]);
             self.problems.push(problem(self.subject, cause, &path, &inputs, &message));
         }

@@ -1,58 +1,89 @@
 //! `dependsOn`, and the variables of type `component` that imply it.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use crate::{
-    Kind, Problems, Subject,
-    api::{Role, Stored},
-    observed::Query,
-    syntax,
-    wording::nearest,
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
 };
 
-pub(super) fn check(subject: &Subject<'_>, problems: &mut Problems) {
+use super::Plan;
+use crate::{
+    Path, Problems, Subject,
+    api::{Component, Role, Stored},
+    observed::Query,
+    syntax,
+};
+
+/// The search for a cycle visits this many Components before it starts to leave some out.
+const NEARBY: usize = 32;
+
+/// What is wrong with `dependsOn` whatever the other Components are.
+pub(super) fn check_names(component: &Component, problems: &mut Problems) {
+    for (index, name) in component.spec.depends_on.iter().enumerate() {
+        let at = Path::new("spec.dependsOn").index(index);
+        problems.check(&at, syntax::service_name(name));
+        if name == component.name() {
+            problems.invalid(at, makes_a_cycle(&[name.clone(), name.clone()]));
+        }
+    }
+}
+
+pub(super) fn check(subject: &Subject<'_>, previous: Option<&Plan>, problems: &mut Problems) {
     let dependencies = subject.dependencies();
+    if dependencies.is_empty() {
+        return;
+    }
     for (at, name) in &dependencies {
-        // A variable's form and existence are checked where it is resolved.
-        let listed = at.starts_with(&"spec.dependsOn".into());
-        if let Err(message) = syntax::service_name(name) {
-            if listed {
-                problems.invalid(at, message);
-            }
+        if syntax::service_name(name).is_err() {
             continue;
         }
-        match subject.sibling(name) {
-            None if listed && *name != subject.component.name() => problems.notice(at, absent(subject, name)),
-            Some(sibling)
-                if subject.role() == Some(Role::Resource)
-                    && Subject::new(&sibling, subject.observed).role() == Some(Role::Module) =>
-            {
-                let message = format!(
-                    "a Resource cannot depend on the Module {name:?}, since Modules are stopped first; \
-                     remove the dependency, or make {name:?} a Resource"
-                );
-                problems.invalid(at, message);
+        let Some(sibling) = subject.sibling(name) else {
+            // A variable that names no Component is reported where it is resolved.
+            if at.starts_with(&"spec.dependsOn".into()) && *name != subject.component.name() {
+                problems.notice(at, absent(name));
             }
-            _ => {}
+            continue;
+        };
+        if subject.role() == Some(Role::Resource)
+            && Subject::new(&sibling, subject.observed).role() == Some(Role::Module)
+        {
+            let message = format!(
+                "a Resource cannot depend on the Module {name:?}, since Modules are stopped first; \
+                 remove the dependency, or make {name:?} a Resource"
+            );
+            problems.invalid(at, message);
         }
     }
-    if let Some(cycle) = cycle(subject)
+    if let Some(cycle) = cycle(subject, may_close_a_cycle(subject, previous))
         && let Some((at, _)) = dependencies.iter().find(|(_, name)| cycle.get(1).is_some_and(|next| next == name))
     {
-        problems.invalid(at, format!("makes a cycle: {}; remove one of these dependencies", cycle.join(" -> ")));
+        problems.invalid(at, makes_a_cycle(&cycle));
     }
 }
 
-pub(super) fn absent(subject: &Subject<'_>, name: &str) -> String {
-    let known = subject.observed.find(&Query::In(Kind::Component, subject.id.namespace.clone()));
-    let others = known.iter().filter(|id| **id != subject.id).map(|id| &*id.name);
-    let fix =
-        nearest(name, others).map_or_else(|| "this one waits for it".to_owned(), |n| format!("did you mean {n:?}?"));
-    format!("Component {name:?} does not exist yet; {fix}")
+pub(crate) fn absent(name: &str) -> String {
+    format!("Component {name:?} does not exist yet; this one waits for it")
 }
 
-/// The shortest way from a Component back to itself, with its name at both ends.
-pub(super) fn cycle(subject: &Subject<'_>) -> Option<Vec<String>> {
+fn makes_a_cycle(names: &[String]) -> String {
+    format!("makes a cycle: {}; remove one of these dependencies", names.join(" -> "))
+}
+
+/// Whether this is an edit that changes the dependencies of a Component that others depend on.
+fn may_close_a_cycle(subject: &Subject<'_>, previous: Option<&Plan>) -> bool {
+    let observed = subject.observed;
+    let before = match previous {
+        Some(previous) => Some(previous.depends_on.clone()),
+        None => observed.component(&subject.id).map(|stored| Subject::new(&stored, observed).depends_on()),
+    };
+    before != Some(subject.depends_on()) && !observed.find(&Query::Referring(subject.id.clone())).is_empty()
+}
+
+/// A way from a Component back to itself, with its name at both ends.
+///
+/// If every Component of a long chain followed it to its end, the cost would be quadratic. So beyond [`NEARBY`], a
+/// search that is not `exhaustive` passes only through Components of a higher [`rank`]. The lowest member of a cycle
+/// still finds it, and the other members wait for that one.
+fn cycle(subject: &Subject<'_>, exhaustive: bool) -> Option<Vec<String>> {
     let start = subject.component.name();
     let mut reached_from = BTreeMap::new();
     let mut queue = VecDeque::from([(start.to_owned(), subject.depends_on())]);
@@ -64,7 +95,9 @@ pub(super) fn cycle(subject: &Subject<'_>) -> Option<Vec<String>> {
                 path.reverse();
                 return Some(path);
             }
-            if !reached_from.contains_key(&target)
+            let is_followed = exhaustive || reached_from.len() < NEARBY || rank(&target) >= rank(start);
+            if is_followed
+                && !reached_from.contains_key(&target)
                 && let Some(sibling) = subject.sibling(&target)
             {
                 reached_from.insert(target.clone(), from.clone());
@@ -73,4 +106,11 @@ pub(super) fn cycle(subject: &Subject<'_>) -> Option<Vec<String>> {
         }
     }
     None
+}
+
+/// An order of names that has nothing to do with their order in a chain, so that most searches end soon.
+fn rank(name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    hasher.finish()
 }

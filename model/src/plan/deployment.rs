@@ -112,7 +112,7 @@ impl Planner<'_> {
         &mut self,
         config_hash: &str,
         keys: Vec<EnvVar>,
-        volumes: &[Volume],
+        volumes: &mut [Volume],
         ports: &Ports,
         record: &Record,
     ) -> Vec<Reference> {
@@ -122,6 +122,12 @@ impl Planner<'_> {
         if let Some(pod) = &mut pod {
             self.wire_pod(pod, keys, volumes);
             self.check_target_ports(pod, ports);
+            for volume in volumes.iter_mut() {
+                volume.mounts = super::mounts::of(pod, &volume.name);
+                if self.spoilt.is_empty() {
+                    self.check_mounts(volume, pod);
+                }
+            }
         }
         let references = pod.as_ref().map(|pod| self.references(pod)).unwrap_or_default();
 

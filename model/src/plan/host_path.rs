@@ -10,14 +10,43 @@ use super::{
     storage::{mode_names, single_node, storage},
 };
 use crate::{
-    Fact, Id, Kind,
+    Fact, Id, Kind, Subject,
     api::Storage,
     observed::{Claim, HOSTNAME, Query, State},
 };
 
+/// On a claim that waits for its volume: the volume's `resourceVersion`.
+const VOLUME_VERSION: &str = "stackgate.dev/volume-version";
+
 /// None of the three parts can hold a dot, so no two volumes share a name. Data is found again by it.
 pub(super) fn id(component: &Id, volume: &str) -> Id {
     Kind::PersistentVolume.named(&format!("stackgate.{}.{}.{volume}", component.namespace, component.name))
+}
+
+fn claim_id(component: &Id, volume: &str) -> Id {
+    Kind::PersistentVolumeClaim.id(&component.namespace, &format!("{}-{volume}", component.name))
+}
+
+/// Whether the PersistentVolume, and the copies of the keys before it, are in the plan yet. They are never deleted and
+/// count in no quota, so they wait until the namespace has accepted the claim.
+pub(super) fn is_due(subject: &Subject<'_>, volume: &str) -> bool {
+    // The plan of a Component that is not stored is never applied, and shows all that it will have.
+    if subject.component.metadata.creation_timestamp.is_none() {
+        return true;
+    }
+    let claim = subject.observed.child(&subject.id, &claim_id(&subject.id, volume));
+    claim.is_some_and(|claim| !claim.terminating) || subject.observed.get(&id(&subject.id, volume)).is_some()
+}
+
+/// An annotation that changes an unbound claim whenever its volume changes. Without it, Kubernetes looks at a claim
+/// that is older than its volume only every 15 seconds.
+pub(super) fn binding_reminder(subject: &Subject<'_>, volume: &str) -> Option<(String, String)> {
+    let claim = subject.observed.child(&subject.id, &claim_id(&subject.id, volume))?;
+    if matches!(&claim.state, State::Claim(claim) if claim.bound) {
+        return None;
+    }
+    let volume = subject.observed.child(&subject.id, &id(&subject.id, volume))?;
+    Some((VOLUME_VERSION.to_owned(), volume.resource_version.clone()))
 }
 
 /// Why a volume cannot be a `hostPath`, as the field at fault and the fix.

@@ -122,7 +122,11 @@ impl Planner<'_> {
             let secret = Kind::Secret.id(&self.subject.id.namespace, &choice.secret_ref.name);
             if self.subject.observed.get(&secret).is_none() {
                 let at = Path::new("spec.keys").field(name).field("secretRef");
-                self.problems.notice(at, format!("{secret} does not exist yet; the pods wait for it"));
+                let mut message = format!("{secret} does not exist yet; the pods wait for it");
+                if record.retained {
+                    message += ". Make it yourself: a key that another Component generates may go before this data";
+                }
+                self.problems.notice(at, message);
             }
         }
         let generated: Vec<_> = declared.iter().filter(|key| self.generates(key)).collect();
@@ -159,16 +163,20 @@ impl Planner<'_> {
         let secret = Kind::Secret.id(&owner.namespace, &self.child_name(&key.name));
         let copy = format!("key.{}.{}.{}", owner.namespace, owner.name, key.name);
         let copy = Kind::Secret.id(&observed.install().namespace, &copy);
-        let copy = past.on_host.then_some(copy);
+        let is_copied = past.has_host_volume || (past.on_host && observed.get(&copy).is_some());
+        let copy = is_copied.then_some(copy);
 
         let held = |id: &Id| observed.child(owner, id).is_some_and(|secret| secret.entry(key.entry()).is_some());
         let at = Path::new("spec.keys").field(&key.name);
-        if !held(&secret) && !copy.as_ref().is_some_and(held) {
+        // A Secret that has lost its labels may well hold the key still. It is reported as a name that is taken.
+        let may_hold = |id: &Id| held(id) || (observed.get(id).is_some() && observed.child(owner, id).is_none());
+        if !may_hold(&secret) && !copy.as_ref().is_some_and(may_hold) {
             match past.keys.get(&key.name) {
                 Some((entry, data)) if entry == key.entry() => {
                     let message = format!(
                         "{secret} has lost its entry {entry:?}, which the data in {data} was made with; restore it \
-                         with its labels, bring it with {at}.secretRef, or delete the data to start anew"
+                         with the labels {}, or bring it with {at}.secretRef",
+                        super::names::labels_of(&secret, owner)
                     );
                     self.problems.add(Cause::KeyLost, &at, message);
                 }

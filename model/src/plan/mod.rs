@@ -4,6 +4,7 @@
 //! Component. Planning goes on after a problem, so that all of them are reported at once.
 
 mod blame;
+mod borrowed_keys;
 mod child;
 mod config;
 mod dependencies;
@@ -11,6 +12,7 @@ mod deployment;
 mod host_path;
 mod ingress;
 mod keys;
+mod mounts;
 mod names;
 mod record;
 mod scope;
@@ -25,8 +27,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use blame::blame;
 pub use child::{Child, Object};
+pub(crate) use dependencies::absent;
 use k8s_openapi::api::apps::v1::Deployment;
 pub use keys::Recipe;
+pub use mounts::Mount;
 pub use names::claimants;
 pub use record::Record;
 use serde_json::Value;
@@ -64,6 +68,7 @@ pub struct Plan {
     pub record: Record,
     pub notices: Problems,
     volumes: Vec<storage::Volume>,
+    depends_on: Vec<String>,
 }
 
 impl Plan {
@@ -104,13 +109,12 @@ pub fn plan(component: &Component, observed: &dyn Observed) -> Result<Plan, Prob
 
 /// Plans an edit. What `previous` fixes counts as fixed, even if the controller has not got to it yet.
 pub fn plan_after(previous: Option<&Plan>, subject: &Subject<'_>) -> Result<Plan, Problems> {
-    if let Some(problem) = subject.component.unreadable() {
-        return Err(problem.clone().into());
-    }
     let mut problems = check_alone(subject.component);
-    dependencies::check(subject, &mut problems);
-    ingress::check(subject.component, &mut problems);
-    match Planner::new(subject, problems.clone(), |_| true) {
+    if subject.component.unreadable().is_some() {
+        return Err(problems);
+    }
+    dependencies::check(subject, previous, &mut problems);
+    match Planner::new(subject, problems.clone(), |_| true, None) {
         Ok(planner) => Planner { previous, ..planner }.finish(),
         Err(problem) => Err([problem].into_iter().chain(problems).collect()),
     }
@@ -124,7 +128,7 @@ pub(crate) struct Outline {
 }
 
 pub(crate) fn outline(subject: &Subject<'_>) -> Outline {
-    let Ok(mut planner) = Planner::new(subject, Problems::default(), |_| true) else { return Outline::default() };
+    let Ok(mut planner) = Planner::new(subject, Problems::default(), |_| true, None) else { return Outline::default() };
     planner.ports();
     let config_hash = planner.config().hash();
     let config_hash = planner.sound().then_some(config_hash);
@@ -169,6 +173,8 @@ struct Planner<'a> {
     workload: &'a Workload,
     previous: Option<&'a Plan>,
     variables: BTreeMap<String, Value>,
+    /// The values that were given and refused.
+    refused: BTreeMap<String, Value>,
     /// Inputs, such as `.Variables.workers`, that already have a problem. What fails for their sake is no news.
     spoilt: BTreeSet<String>,
     renderer: Renderer,
@@ -178,7 +184,12 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// `wire` picks the variables of type `component` that are looked up.
-    fn new(subject: &'a Subject<'a>, problems: Problems, wire: impl Fn(&str) -> bool) -> Result<Self, Problem> {
+    fn new(
+        subject: &'a Subject<'a>,
+        problems: Problems,
+        wire: impl Fn(&str) -> bool,
+        followed: Option<&mut usize>,
+    ) -> Result<Self, Problem> {
         let (blueprint, runtime, workload) = usable(subject)?;
         let mut planner = Self {
             subject,
@@ -187,13 +198,14 @@ impl<'a> Planner<'a> {
             workload,
             previous: None,
             variables: BTreeMap::new(),
+            refused: BTreeMap::new(),
             spoilt: BTreeSet::new(),
             renderer: Renderer::new(crate::language::Scope::new(Value::Object(serde_json::Map::new()))),
             problems,
             children: Vec::new(),
         };
         planner.resolve_variables();
-        planner.enter_scope(&wire);
+        planner.enter_scope(&wire, followed);
         Ok(planner)
     }
 
@@ -201,20 +213,23 @@ impl<'a> Planner<'a> {
         self.check_namespace();
         let ports = self.ports();
         let config = self.config();
-        let volumes = self.volumes();
+        let mut volumes = self.volumes();
         let (record, past) = self.record(&volumes);
         let (keys, key_env) = self.keys(&record, &past);
         self.add_config(&config, &record);
-        self.add_storage(&volumes, &record);
         let config_hash = config.hash();
-        let references = self.add_pods(&config_hash, key_env, &volumes, &ports, &record);
+        let references = self.add_pods(&config_hash, key_env, &mut volumes, &ports, &record);
+        self.add_storage(&volumes, &record);
+        if record.retained {
+            borrowed_keys::check(self.subject, &references, &mut self.problems);
+        }
         self.add_service(&ports);
         self.add_ingress(ports.main);
         for (name, Rendered { labels, spec }) in self.monitors() {
             let monitor = Object::WorkloadMonitor(Box::new(WorkloadMonitor::new(&name, spec)));
             self.add(&name, monitor).label(labels);
         }
-        self.check_names();
+        self.check_names(&keys);
         self.report_failures();
         if self.problems.obstacles().next().is_some() {
             return Err(self.problems);
@@ -238,6 +253,7 @@ impl<'a> Planner<'a> {
             children: self.children,
             notices: self.problems,
             volumes,
+            depends_on: self.subject.depends_on(),
         })
     }
 
@@ -324,8 +340,11 @@ fn usable<'a>(subject: &'a Subject<'_>) -> Result<(&'a Blueprint, &'a Runtime, &
     }
 }
 
-/// What can be judged without a Template.
-fn check_alone(component: &Component) -> Problems {
+/// What is wrong with a Component whatever its Template, its Stack and the other Components are.
+pub(crate) fn check_alone(component: &Component) -> Problems {
+    if let Some(problem) = component.unreadable() {
+        return problem.clone().into();
+    }
     let mut problems = Problems::default();
     let spec = &component.spec;
     problems.check("metadata.name", syntax::service_name(component.name()));
@@ -337,5 +356,7 @@ fn check_alone(component: &Component) -> Problems {
     config::check_size(component, &mut problems);
     keys::check_references(component, &mut problems);
     storage::check_sizes(component, &mut problems);
+    dependencies::check_names(component, &mut problems);
+    ingress::check(component, &mut problems);
     problems
 }

@@ -1,9 +1,10 @@
 //! Children's names, which nobody else may have or be about to have.
 
-use super::{Planner, outline};
+use super::{Planner, Recipe, outline};
 use crate::{
     Cause, Fact, Id, Kind, Observed, Subject,
     api::{Component, Stored},
+    labels,
     observed::Query,
 };
 
@@ -43,21 +44,47 @@ fn precedes(one: &Component, other: &Component) -> bool {
     age(one).is_some() && (age(other).is_none() || (age(one), one.name()) < (age(other), other.name()))
 }
 
+/// The labels that make a child its Component's, as `kubectl label` takes them.
+pub(super) fn labels_of(child: &Id, owner: &Id) -> String {
+    let both = format!("{} {}={}", labels::OURS, labels::COMPONENT, owner.name);
+    if child.namespace == owner.namespace { both } else { format!("{both} {}={}", labels::NAMESPACE, owner.namespace) }
+}
+
+/// The fix for a child that exists without Stackgate's labels. Nothing tells someone else's object from one whose
+/// labels were overwritten, so the removal of what may hold data or a key is never advised.
+fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
+    let taken = format!("it needs {child}, which exists and is someone else's");
+    let rename = "choose another name for this Component";
+    if is_key || matches!(child.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume) {
+        let namespace = if child.kind.is_namespaced() { format!(" -n {}", child.namespace) } else { String::new() };
+        let object = format!("{}/{}", child.kind.name().to_lowercase(), child.name);
+        let command = format!("kubectl{namespace} label --overwrite {object} {}", labels_of(child, owner));
+        format!(
+            "{taken}, or has lost its labels; if it is this Component's, restore these labels: `{command}`; if not, {rename}"
+        )
+    } else if child.kind == Kind::Secret {
+        format!("{taken}; {rename}")
+    } else {
+        format!("{taken}; {rename}, or remove that {}", child.kind)
+    }
+}
+
 impl Planner<'_> {
-    pub(super) fn check_names(&mut self) {
+    pub(super) fn check_names(&mut self, keys: &[Recipe]) {
         let mut wanted: Vec<Id> = self.children.iter().map(|child| child.id.clone()).collect();
         // cert-manager writes this Secret, and would overwrite one that is there before the Certificate.
         let new =
             |id: &&Id| id.kind == Kind::Certificate && self.subject.observed.child(&self.subject.id, id).is_none();
         wanted.extend(wanted.iter().find(new).map(|id| Id { kind: Kind::Secret, ..id.clone() }));
         for id in wanted {
-            if let Some(conflict) = self.conflict(&id) {
+            let is_key = keys.iter().any(|key| key.secret == id || key.copy.as_ref() == Some(&id));
+            if let Some(conflict) = self.conflict(&id, is_key) {
                 self.problems.add(Cause::Conflict, "metadata.name", conflict);
             }
         }
     }
 
-    fn conflict(&self, child: &Id) -> Option<String> {
+    fn conflict(&self, child: &Id, is_key: bool) -> Option<String> {
         let (subject, observed) = (self.subject, self.subject.observed);
         let taken = |verb: &str, other: &str| {
             let fix = match child.kind {
@@ -68,11 +95,14 @@ impl Planner<'_> {
         };
         match observed.get(child) {
             Some(Fact::Child(ref existing)) if existing.component.as_ref() == Some(&subject.id) => None,
-            Some(Fact::Child(ref existing)) if let Some(other) = &existing.component => taken("belongs", &other.name),
-            Some(_) => Some(format!(
-                "it needs {child}, which exists and is someone else's; choose another name for this Component, or remove that {}",
-                child.kind
-            )),
+            // A name outside the namespace can only be this Component's, whatever the labels say.
+            Some(Fact::Child(ref existing))
+                if child.namespace == subject.id.namespace
+                    && let Some(other) = &existing.component =>
+            {
+                taken("belongs", &other.name)
+            }
+            Some(_) => Some(unlabelled(child, &subject.id, is_key)),
             None if child.namespace != subject.id.namespace
                 || child.name == subject.id.name && child.kind != Kind::WorkloadMonitor =>
             {

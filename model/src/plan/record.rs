@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Planner, storage::Volume, variables::magnitude};
-use crate::{Cause, Id, Kind, Path, Problem, api::Strings};
+use super::{Mount, Planner, storage::Volume, variables::magnitude};
+use crate::{Cause, Id, Kind, Path, Problem, Subject, api::Strings};
 
 /// Stored with users' data: fields may be added, and never change their meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ pub struct Record {
     /// The digests of those that feed secret config. A digest allows guessing, so only Secrets carry these.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secret: BTreeMap<String, Value>,
+    /// On a volume: where the pods mount it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
 }
 
 /// What the existing data demands of the keys.
@@ -39,17 +42,37 @@ pub(super) struct Past {
     pub brought: BTreeMap<String, (String, Id)>,
     /// Whether any of the data is, or will be, in a `hostPath`.
     pub on_host: bool,
+    /// Whether a `hostPath` volume exists, or is about to be made.
+    pub has_host_volume: bool,
 }
 
 fn digest(value: &Value) -> Value {
     format!("sha256:{}", hex::encode(Sha256::digest(value.to_string()))).into()
 }
 
+/// Whether any of a Component's data outlives it, given the name and `retain` of each volume in its Template. A volume
+/// that has left the Template counts by its own record.
+pub(super) fn retains_data(subject: &Subject<'_>, volumes: &[(&str, bool)]) -> bool {
+    if volumes.iter().any(|(_, retain)| *retain) {
+        return true;
+    }
+    let is_declared = |id: &Id| volumes.iter().any(|(name, _)| format!("{}-{name}", subject.id.name) == *id.name);
+    subject.observed.children(&subject.id).iter().any(|child| {
+        matches!(child.id.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume)
+            && !child.terminating
+            && child.record.as_ref().is_some_and(|record| record.retained)
+            && !is_declared(&child.id)
+    })
+}
+
 impl Planner<'_> {
     /// The record for the children, once it is checked against those that exist.
     pub(super) fn record(&mut self, volumes: &[Volume]) -> (Record, Past) {
         let mut past = Past { on_host: volumes.iter().any(|volume| volume.host_path), ..Past::default() };
-        let mut retained = volumes.iter().any(|volume| volume.retain);
+        past.has_host_volume =
+            volumes.iter().any(|volume| volume.host_path && super::host_path::is_due(self.subject, &volume.name));
+        let declared: Vec<_> = volumes.iter().map(|volume| (volume.name.as_str(), volume.retain)).collect();
+        let retained = retains_data(self.subject, &declared);
         let mut children = self.subject.observed.children(&self.subject.id);
         // Volumes first, so that messages name the data rather than its key.
         children.sort_by_key(|child| ![Kind::PersistentVolumeClaim, Kind::PersistentVolume].contains(&child.id.kind));
@@ -59,7 +82,7 @@ impl Planner<'_> {
             self.hold_to(record, Some(&child.id));
             past.on_host |= child.id.kind == Kind::PersistentVolume;
             let planned = volumes.iter().find(|volume| self.child_name(&volume.name) == *child.id.name);
-            retained |= volume && record.retained && planned.is_none();
+            past.has_host_volume |= child.id.kind == Kind::PersistentVolume;
             let fate = match (child.id.kind, record.retained, planned) {
                 (Kind::PersistentVolumeClaim, false, None) => Some("will be deleted, as it has `retain: false`"),
                 (Kind::PersistentVolumeClaim, true, None) => Some("will no longer be mounted, and stays"),
@@ -123,7 +146,10 @@ impl Planner<'_> {
         }
         for (name, was) in record.immutable.iter().chain(&record.secret) {
             let declared = self.spec().variables.get(name).filter(|declared| declared.immutable);
-            let Some((declared, now)) = declared.zip(self.variables.get(name)) else { continue };
+            // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
+            let Some((declared, now)) = declared.zip(self.variables.get(name).or(self.refused.get(name))) else {
+                continue;
+            };
             let size = magnitude(declared.type_, now);
             let same = was == now || *was == digest(now) || (size.is_some() && size == magnitude(declared.type_, was));
             let at = Path::new("spec.variables").field(name);

@@ -12,6 +12,9 @@ use crate::{
     language::{Scope, Shape},
 };
 
+/// A port may be made from another Component's, and that one from a third's. So many are followed for one variable.
+const MOST_FOLLOWED: usize = 32;
+
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Root<'a> {
@@ -70,7 +73,7 @@ pub(super) fn shape(spec: &TemplateSpec) -> Shape {
 }
 
 impl Planner<'_> {
-    pub(super) fn enter_scope(&mut self, wire: &dyn Fn(&str) -> bool) {
+    pub(super) fn enter_scope(&mut self, wire: &dyn Fn(&str) -> bool, mut followed: Option<&mut usize>) {
         let version = self.subject.version().unwrap_or_else(|waiting| {
             self.spoilt.insert(".Version".to_owned());
             self.problems.push(waiting);
@@ -82,7 +85,7 @@ impl Planner<'_> {
             if target.is_empty() || !wire(name) {
                 continue;
             }
-            match self.wire(name, declared, &target) {
+            match self.wire(name, declared, &target, followed.as_deref_mut().unwrap_or(&mut 0)) {
                 Some(view) => drop(variables.insert(name.clone(), view)),
                 None => drop(self.spoilt.insert(format!(".Variables.{name}"))),
             }
@@ -100,10 +103,10 @@ impl Planner<'_> {
     }
 
     /// The view of the Component that a variable names.
-    fn wire(&mut self, variable: &str, declared: &Variable, target: &str) -> Option<Value> {
+    fn wire(&mut self, variable: &str, declared: &Variable, target: &str, followed: &mut usize) -> Option<Value> {
         let at = Path::new("spec.variables").field(variable);
         let Some(sibling) = self.subject.sibling(target) else {
-            self.problems.add(Cause::Waiting, at, super::dependencies::absent(self.subject, target));
+            self.problems.add(Cause::Waiting, at, super::dependencies::absent(target));
             return None;
         };
         let subject = Subject::new(&sibling, self.subject.observed);
@@ -116,8 +119,14 @@ impl Planner<'_> {
             self.problems.invalid(at, message);
             return None;
         }
-        let view = sibling_view(&sibling, &subject, &self.subject.id.name);
-        if view.is_none() {
+        let view = sibling_view(&sibling, &subject, followed);
+        if *followed > MOST_FOLLOWED {
+            let message = format!(
+                "the port of Component {target:?} is made from others' ports in a circle, or from more than the limit \
+                 of {MOST_FOLLOWED}; give one of them a port of its own"
+            );
+            self.problems.invalid(at, message);
+        } else if view.is_none() {
             let message = format!("waits for Component {target:?}, which cannot be planned yet; see its status");
             self.problems.add(Cause::Waiting, at, message);
         }
@@ -125,18 +134,20 @@ impl Planner<'_> {
     }
 }
 
-fn sibling_view(sibling: &Component, subject: &Subject<'_>, asker: &str) -> Option<Value> {
-    // A port may be made from another Component's, but is never followed round a cycle.
+fn sibling_view(sibling: &Component, subject: &Subject<'_>, followed: &mut usize) -> Option<Value> {
+    *followed += 1;
+    if *followed > MOST_FOLLOWED {
+        return None;
+    }
     let reads = subject.template.as_ref()?.workload()?.service.port_inputs();
     let wire = |name: &str| {
         reads
             .iter()
             .any(|input| input.first().is_none_or(|root| root == "Variables") && input.get(1).is_none_or(|n| n == name))
-            && sibling.name() != asker
-            && super::dependencies::cycle(subject).is_none()
     };
-    let mut planner =
-        Planner::new(subject, Problems::default(), wire).ok().filter(|_| sibling.unreadable().is_none())?;
+    let mut planner = Planner::new(subject, Problems::default(), wire, Some(followed))
+        .ok()
+        .filter(|_| sibling.unreadable().is_none())?;
     let port = planner.main_port();
     let keys = planner.spec().keys.iter().map(|key| (key.name.as_str(), keys::locate(key, sibling))).collect();
     let view = SiblingView { name: sibling.name(), port, keys };

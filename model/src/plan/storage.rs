@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{
-    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements},
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, PodSpec, VolumeResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
 
-use super::{Object, Planner, Record, host_path, wiring::mount_path};
+use super::{Mount, Object, Planner, Record, host_path, mounts, wiring::mount_path};
 use crate::{
     Cause, Fact, Id, Kind, Path, Problems,
     api::{AccessMode, Component, Storage, TemplateSpec},
@@ -34,6 +34,8 @@ pub(super) struct Volume {
     pub mount_path: Option<String>,
     pub host_path: bool,
     pub retain: bool,
+    /// Empty until the pod is rendered.
+    pub mounts: Vec<Mount>,
     /// None if there is a problem with it.
     size: Option<String>,
     class: Option<String>,
@@ -171,6 +173,7 @@ impl Planner<'_> {
             mount_path: declared.mount_path.clone(),
             host_path,
             retain: declared.retain,
+            mounts: Vec::new(),
             size: size.filter(|_| self.renderer.failures.len() == failures),
             class,
             access_modes: if modes.is_empty() { vec![AccessMode::ReadWriteOnce] } else { modes.clone() },
@@ -181,19 +184,36 @@ impl Planner<'_> {
         Some(&self.component().spec.storage.get(volume)?.size.as_ref()?.0)
     }
 
+    pub(super) fn check_mounts(&mut self, volume: &Volume, pod: &PodSpec) {
+        let owner = &self.subject.id;
+        let claim = Kind::PersistentVolumeClaim.id(&owner.namespace, &self.child_name(&volume.name));
+        let holders = [claim, host_path::id(owner, &volume.name)];
+        let Some(data) = holders.iter().find_map(|id| self.subject.observed.child(owner, id)) else { return };
+        let planned = self.previous.and_then(|plan| plan.volumes.iter().find(|earlier| earlier.name == volume.name));
+        let recorded = data.record.as_ref().map(|record| &record.mounts);
+        if let Some(earlier) = planned.map(|planned| &planned.mounts).or(recorded) {
+            mounts::check(&data.id, earlier, pod, &volume.name, &mut self.problems);
+        }
+    }
+
     pub(super) fn add_storage(&mut self, volumes: &[Volume], record: &Record) {
         let owner = &self.subject.id;
         for volume in volumes {
             let id = Kind::PersistentVolumeClaim.id(&owner.namespace, &self.child_name(&volume.name));
             let host = host_path::id(owner, &volume.name);
-            let asked = volume.size.clone().unwrap_or_default();
+            let record = &Record { mounts: volume.mounts.clone(), ..record.clone() };
+            let mut asked = volume.size.clone().unwrap_or_default();
             let mut claim = volume.claim(&host);
             if let Some((holder, fixed)) = self.fixed(volume, &id, &host).filter(|_| volume.size.is_some()) {
                 claim = Claim { size: self.resize(volume, &holder, &fixed, &host), ..fixed };
+                // Growth that has to wait is not noted yet, or it would later pass for a size lowered by hand.
+                if !claim.bound && amount(&asked) > amount(&claim.size) {
+                    asked.clone_from(&claim.size);
+                }
             } else if let Some(class) = volume.class.as_ref().filter(|class| self.expandable(class).is_none()) {
                 self.problems.notice(at(&volume.name), format!("StorageClass {class:?} does not exist yet"));
             }
-            if volume.host_path {
+            if volume.host_path && host_path::is_due(self.subject, &volume.name) {
                 self.add_host_path(&volume.name, &id, &claim).record(record, true);
             }
             let spec = PersistentVolumeClaimSpec {
@@ -204,7 +224,9 @@ impl Planner<'_> {
                 ..PersistentVolumeClaimSpec::default()
             };
             let object = PersistentVolumeClaim { spec: Some(spec), ..PersistentVolumeClaim::default() };
+            let reminder = host_path::binding_reminder(self.subject, &volume.name);
             let child = self.add(&id.name, Object::PersistentVolumeClaim(Box::new(object)));
+            child.annotate(reminder);
             child.record(record, volume.retain).annotate([(labels::SIZE.to_owned(), asked)]);
         }
     }
@@ -239,8 +261,8 @@ impl Planner<'_> {
         } else {
             None
         };
+        let unused = !claim.bound && !on_host && claim.volume.is_none();
         if let Some(change) = change {
-            let unused = !claim.bound && !on_host && claim.volume.is_none();
             let otherwise = if unused {
                 "as it is not bound yet, delete the Component and then the claim"
             } else {
@@ -256,8 +278,23 @@ impl Planner<'_> {
         let refusal = match amount(wanted).cmp(&amount(has)) {
             std::cmp::Ordering::Equal => None,
             _ if on_host => Some(format!("a hostPath is fixed in size, and {holder} has {has}; keep {has}")),
-            std::cmp::Ordering::Less => {
-                lowered.then(|| format!("{holder} has {has} and cannot shrink to {wanted}; use at least {has}"))
+            std::cmp::Ordering::Less if !lowered => None,
+            std::cmp::Ordering::Less => match claim.capacity.as_deref() {
+                // Kubernetes lets a request that has not been met be lowered, to anything above what the volume has.
+                Some(capacity) if claim.bound && amount(wanted) > amount(capacity) => return wanted.to_owned(),
+                Some(capacity) if amount(capacity) < amount(has) => Some(format!(
+                    "{holder} has {capacity} and asks for {has}, and cannot shrink that request to {wanted}; use more than {capacity}"
+                )),
+                _ if unused => Some(format!(
+                    "{holder} has {has} and cannot shrink to {wanted}; use at least {has}, or as it is not bound yet, delete the Component and then the claim"
+                )),
+                _ => Some(format!("{holder} has {has} and cannot shrink to {wanted}; use at least {has}")),
+            },
+            std::cmp::Ordering::Greater if claim.bound && amount(wanted) == asked => {
+                let message =
+                    format!("{holder} was lowered by hand from {wanted} to {has}, and stays so; set {has} here");
+                self.problems.notice(at.field("size"), message);
+                None
             }
             std::cmp::Ordering::Greater => match self.expandable(class) {
                 Some(true) if claim.bound => return wanted.to_owned(),
@@ -308,8 +345,8 @@ pub(super) fn mode_names(modes: &[AccessMode]) -> Vec<String> {
 mod tests {
     use crate::{Kind, world::World};
 
-    /// The size that a claim gets, or the refusal. Its Component last `asked` for one size, and it `has` another.
-    fn resized(class: &str, phase: &str, [asked, has, wanted]: [&str; 3]) -> String {
+    /// The size that a claim gets, or the refusal. Its Component last `asked` for one size, and it `has` a request for another.
+    fn resized(class: &str, phase: &str, [capacity, asked, has, wanted]: [&str; 4]) -> String {
         let world = World::of(&format!(
             "
             {{kind: StorageClass, metadata: {{name: grows}}, allowVolumeExpansion: true}}
@@ -330,7 +367,7 @@ mod tests {
               labels: {{app.kubernetes.io/managed-by: stackgate, stackgate.dev/component: db}}
               annotations: {{stackgate.dev/size: {asked}}}
             spec: {{storageClassName: {class}, accessModes: [ReadWriteOnce], resources: {{requests: {{storage: {has}}}}}}}
-            status: {{phase: {phase}}}"
+            status: {{phase: {phase}, capacity: {{storage: {capacity}}}}}"
         ));
         if let Err(problems) = world.plan("db") {
             return problems.to_string();
@@ -342,14 +379,21 @@ mod tests {
     #[test]
     fn a_claim_grows_when_it_can_and_never_shrinks() {
         let table = [
-            ("grows", "Bound", ["1Gi", "1Gi", "2Gi"], r#""2Gi""#),
-            ("grows", "Pending", ["1Gi", "1Gi", "2Gi"], r#""1Gi""#),
-            ("grows", "Bound", ["2Gi", "1Gi", "2Gi"], r#""2Gi""#),
-            ("grows", "Bound", ["1Gi", "5Gi", "2Gi"], r#""5Gi""#),
-            ("grows", "Bound", ["2Gi", "2Gi", "1Gi"], "cannot shrink to 1Gi; use at least 2Gi"),
-            ("fixed", "Bound", ["1Gi", "1Gi", "1024Mi"], r#""1Gi""#),
-            ("fixed", "Bound", ["1Gi", "1Gi", "2Gi"], "does not allow volume expansion; keep 1Gi"),
-            ("gone", "Bound", ["1Gi", "1Gi", "1Gi"], r#""1Gi""#),
+            ("grows", "Bound", ["1Gi", "1Gi", "1Gi", "2Gi"], r#""2Gi""#),
+            ("grows", "Pending", ["null", "1Gi", "1Gi", "2Gi"], r#""1Gi""#),
+            ("grows", "Bound", ["5Gi", "1Gi", "5Gi", "2Gi"], r#""5Gi""#),
+            ("grows", "Bound", ["2Gi", "2Gi", "2Gi", "1Gi"], "cannot shrink to 1Gi; use at least 2Gi"),
+            ("fixed", "Bound", ["1Gi", "1Gi", "1Gi", "1024Mi"], r#""1Gi""#),
+            ("fixed", "Bound", ["1Gi", "1Gi", "1Gi", "2Gi"], "does not allow volume expansion; keep 1Gi"),
+            ("gone", "Bound", ["1Gi", "1Gi", "1Gi", "1Gi"], r#""1Gi""#),
+            // A request that the storage has not met.
+            ("grows", "Bound", ["10Gi", "20Ti", "20Ti", "20Gi"], r#""20Gi""#),
+            ("grows", "Bound", ["10Gi", "20Ti", "20Ti", "10Gi"], "use more than 10Gi"),
+            ("grows", "Pending", ["null", "20Ti", "20Ti", "20Gi"], "delete the Component and then the claim"),
+            // It was lowered by hand.
+            ("grows", "Bound", ["10Gi", "20Ti", "20Gi", "20Ti"], r#""20Gi""#),
+            ("grows", "Bound", ["20Gi", "20Ti", "20Gi", "20Ti"], r#""20Gi""#),
+            ("grows", "Bound", ["20Gi", "20Ti", "20Gi", "30Gi"], r#""30Gi""#),
         ];
         for (class, phase, sizes, expected) in table {
             let result = resized(class, phase, sizes);

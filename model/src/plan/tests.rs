@@ -280,18 +280,6 @@ fn a_name_that_a_sibling_would_need_is_taken() {
 }
 
 #[test]
-fn warn_relaxes_unmatched_inputs_and_nothing_else() {
-    let world =
-        with("variables: {size: {type: integer}}, config: {}").with("{kind: ConfigMap, metadata: {name: taken-env}}");
-    let relaxed = |name: &str, spec: &str| {
-        named(name, spec).replace("}, spec", ", annotations: {stackgate.dev/admission: warn}}, spec")
-    };
-    assert_eq!(world.accepts(&relaxed("web", "variables: {new: 1}, config: {new: x}")).warnings().count(), 3);
-    world.rejects(&relaxed("web", "variables: {size: big}"), "spec.variables.size", "not an integer");
-    world.rejects(&relaxed("taken", "variables: {new: 1}"), "metadata.name", "someone else's");
-}
-
-#[test]
 fn nothing_that_feeds_secret_config_is_repeated_in_a_problem() {
     let world = with(
         r#"variables: {token: {pattern: '^sk-'}, note: {default: ""}},
@@ -352,11 +340,4 @@ fn a_secret_ref_to_the_generated_key_leaves_it_with_the_data_and_one_to_nothing_
     assert!(world.accepts(&brings("absent")).to_string().contains(r#"Secret "absent" does not exist yet"#));
     let plan = world.with(&brings("web-admin")).plan("web").unwrap();
     assert!(plan.children.iter().any(|child| &*child.id.name == "web-admin" && child.retained));
-}
-
-#[test]
-fn warn_lets_a_component_come_before_the_stack_that_it_reads() {
-    let world = with("config: {defaults: {region: '{{ .Stack.Variables.region }}'}}");
-    world.rejects(&component(""), "spec.template", r#"set spec.variables.region in Stack "shop""#);
-    world.accepts(&component("").replace("}, spec", ", annotations: {stackgate.dev/admission: warn}}, spec"));
 }

@@ -121,6 +121,17 @@ impl Rule {
         }
     }
 
+    /// The value in its type's own form as far as it has one, whatever the other rules say of it.
+    fn normalize(&self, value: &Value) -> Value {
+        let one = |value: &Value| {
+            self.element.and_then(|element| coerce(element, value).ok()).unwrap_or_else(|| value.clone())
+        };
+        match (self.declared.type_, value) {
+            (Type::Array, Value::Array(items)) => items.iter().map(one).collect(),
+            _ => one(value),
+        }
+    }
+
     fn one(&self, given: &Value) -> Result<Value, String> {
         let Some(element) = self.element else { return Ok(given.clone()) };
         let shown = || self.show(given);
@@ -213,6 +224,9 @@ impl Planner<'_> {
                     None
                 }
             };
+            if let (None, Some(given)) = (&value, given.get(name).filter(|value| !value.is_null())) {
+                self.refused.insert(name.clone(), rule.normalize(given));
+            }
             match value {
                 Some(value) => drop(self.variables.insert(name.clone(), value)),
                 None => drop(self.spoilt.insert(format!(".Variables.{name}"))),

@@ -189,7 +189,7 @@ fn faults(pod: &PodSpec) -> Vec<(Path, String)> {
     faults
 }
 
-fn containers(pod: &PodSpec) -> impl Iterator<Item = (Path, &Container)> {
+pub(super) fn containers(pod: &PodSpec) -> impl Iterator<Item = (Path, &Container)> {
     let lists =
         [("containers", &pod.containers[..]), ("initContainers", pod.init_containers.as_deref().unwrap_or_default())];
     lists

@@ -1,0 +1,95 @@
+//! Components: what planning says of an edit, and how much of that refuses it.
+
+use super::{Access, Judgement, RELAX, changed_deployment, impact, relaxed, service_account, trial};
+use crate::{
+    Cause, Kind, Observed, Path, Problem, Problems, Subject,
+    api::{Component, Stored},
+    observed::Query,
+    plan::{self, plan_after},
+    wording::nearest,
+};
+
+/// A name that does not exist is compared with at most this many others, those around it in the alphabet.
+const MOST_COMPARED: usize = 128;
+
+pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Observed) -> Judgement {
+    let subject = Subject::new(new, observed);
+    let previous = old.and_then(|old| crate::plan(old, observed).ok());
+    let after = plan_after(previous.as_ref(), &subject);
+
+    let mut problems = Problems::default();
+    for problem in impact::said(&after) {
+        // A risk that has been taken already is not brought up at every edit.
+        if problem.cause == Cause::Risk && previous.as_ref().is_some_and(|plan| plan.notices.contains(problem)) {
+            continue;
+        }
+        problems.push(relax(new, suggest_dependency(&subject, problem.clone())));
+    }
+    if old.is_none() && subject.stack.as_ref().is_some_and(|stack| stack.terminating()) {
+        let message = format!("Stack {:?} is being deleted; wait until it is gone", new.namespace());
+        problems.add(Cause::Forbidden, "metadata.namespace", message);
+    }
+    if subject.template.as_ref().is_some_and(|blueprint| blueprint.template.terminating()) {
+        let message = format!("Template {:?} is being deleted, and waits for this Component to go", new.spec.template);
+        problems.notice("spec.template", message);
+    }
+
+    let mut preflight = None;
+    if let Ok(plan) = after {
+        if impact::runs_pods(&subject)
+            && service_account::changes(&subject, previous.as_ref(), &plan)
+            && !impact::restarts(&subject, previous.as_ref(), &plan)
+        {
+            problems.notice(Path::default(), service_account::warning([&subject.id]));
+        }
+        let is_scaled = old.is_some_and(|old| old.spec.replicas != new.spec.replicas);
+        if is_scaled || changed_deployment(&plan, previous.as_ref()).is_some() {
+            preflight = trial(&subject, plan);
+        }
+    }
+    Judgement { problems, access: access(new), preflight }
+}
+
+/// Makes a warning of a refusal, if the Component has `stackgate.dev/admission: warn` and a change to its Template,
+/// its Stack or another Component could cure it. Planning does not know the annotation, so the controller still
+/// leaves the Component alone until it fits.
+pub fn relax(component: &Component, problem: Problem) -> Problem {
+    if !relaxed(component) {
+        if problem.cause != Cause::Unmatched {
+            return problem;
+        }
+        let message = format!("{} (If its Template or Stack changes in the same commit, {RELAX}.)", problem.message);
+        return Problem { message, ..problem };
+    }
+    let is_curable = matches!(problem.cause, Cause::Invalid | Cause::Unmatched | Cause::Forbidden)
+        && !plan::check_alone(component).contains(&problem);
+    if is_curable { Problem { cause: Cause::Waiting, ..problem } } else { problem }
+}
+
+/// Adds the likely name to the problem of a dependency that does not exist. That takes a list of the namespace, which
+/// would be too costly for each reconcile.
+fn suggest_dependency(subject: &Subject<'_>, problem: Problem) -> Problem {
+    let dependencies = subject.dependencies();
+    let absent = dependencies.iter().find(|(at, name)| *at == problem.path && problem.message == plan::absent(name));
+    let Some((_, name)) = absent else { return problem };
+    let known = subject.observed.find(&Query::In(Kind::Component, subject.id.namespace.clone()));
+    let place = known.partition_point(|id| *id.name < **name);
+    let first = place.saturating_sub(MOST_COMPARED / 2).min(known.len().saturating_sub(MOST_COMPARED));
+    let others = known.iter().skip(first).take(MOST_COMPARED).filter(|id| **id != subject.id);
+    match nearest(name, others.map(|id| &*id.name)) {
+        Some(likely) => {
+            Problem { message: format!("Component {name:?} does not exist yet; did you mean {likely:?}?"), ..problem }
+        }
+        None => problem,
+    }
+}
+
+fn access(component: &Component) -> Vec<Access> {
+    let access = component.spec.keys.iter().map(|(name, choice)| Access {
+        verbs: &["get"],
+        target: Kind::Secret.id(component.namespace(), &choice.secret_ref.name),
+        path: Path::new("spec.keys").field(name).field("secretRef"),
+        because: "its pods would read it for you; name a Secret that you may read".to_owned(),
+    });
+    access.collect()
+}

@@ -1,0 +1,39 @@
+//! A ServiceAccount's annotations, such as a cloud role. Pods get those when they are created, and never later.
+
+use serde_json::json;
+
+use crate::{
+    Id, Kind, Plan, Subject,
+    api::Strings,
+    plan::Object,
+    wording::{count, some_of},
+};
+
+/// Whether going from `before` to `after` changes the annotations of a ServiceAccount that exists.
+pub(super) fn changes(subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) -> bool {
+    let Some(wanted) = annotations(after) else { return false };
+    let id = Id { kind: Kind::ServiceAccount, ..subject.id.clone() };
+    let Some(live) = subject.observed.child(&subject.id, &id) else { return false };
+    match before {
+        Some(before) => annotations(before) != Some(wanted),
+        None => !wanted.is_empty() && !live.fields.holds(&json!({"metadata": {"annotations": wanted}})),
+    }
+}
+
+fn annotations(plan: &Plan) -> Option<Strings> {
+    plan.children.iter().find_map(|child| match &child.object {
+        Object::ServiceAccount(account) => Some(account.metadata.annotations.clone().unwrap_or_default()),
+        _ => None,
+    })
+}
+
+pub(super) fn warning<'a>(components: impl IntoIterator<Item = &'a Id>) -> String {
+    let restart = |id: &Id| format!("`kubectl -n {} rollout restart deployment/{}`", id.namespace, id.name);
+    let commands: Vec<String> = components.into_iter().map(restart).collect();
+    format!(
+        "the ServiceAccount's annotations change for {}, whose running pods keep the old identity until they \
+         restart; run {}",
+        count(commands.len(), "Component"),
+        some_of(&commands, ", ")
+    )
+}

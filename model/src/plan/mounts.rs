@@ -1,0 +1,64 @@
+//! Where containers find a volume. An application that looks elsewhere starts empty, although no data is deleted.
+
+use k8s_openapi::api::core::v1::{PodSpec, VolumeMount};
+use serde::{Deserialize, Serialize};
+
+use super::wiring::containers;
+use crate::{Cause, Id, Problems};
+
+/// One container's mount of a volume, as the volume's record keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub container: String,
+    pub path: String,
+    /// The `subPath` or `subPathExpr`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub sub_path: String,
+}
+
+impl Mount {
+    fn new(container: &str, mount: &VolumeMount) -> Self {
+        let sub_path = mount.sub_path.iter().chain(&mount.sub_path_expr).find(|path| !path.is_empty());
+        Self {
+            container: container.to_owned(),
+            path: mount.mount_path.clone(),
+            sub_path: sub_path.cloned().unwrap_or_default(),
+        }
+    }
+
+    fn is_same_place(&self, other: &Self) -> bool {
+        let same = |one: &str, other: &str| one.trim_end_matches('/') == other.trim_end_matches('/');
+        same(&self.path, &other.path) && same(&self.sub_path, &other.sub_path)
+    }
+}
+
+/// Every mount of a volume in a pod.
+pub(super) fn of(pod: &PodSpec, volume: &str) -> Vec<Mount> {
+    let mut mounts = Vec::new();
+    for (_, container) in containers(pod) {
+        let of_volume = container.volume_mounts.iter().flatten().filter(|mount| mount.name == volume);
+        mounts.extend(of_volume.map(|mount| Mount::new(&container.name, mount)));
+    }
+    mounts
+}
+
+/// Warns of each earlier mount of `data` that the pod no longer has.
+pub(super) fn check(data: &Id, earlier: &[Mount], pod: &PodSpec, volume: &str, problems: &mut Problems) {
+    let mounts = of(pod, volume);
+    for was in earlier {
+        // A container that is gone may only have been renamed, so any other may take its place.
+        let is_gone = containers(pod).all(|(_, container)| container.name != was.container);
+        if mounts.iter().any(|now| now.is_same_place(was) && (is_gone || now.container == was.container)) {
+            continue;
+        }
+        let Mount { container, path, sub_path } = was;
+        let place =
+            if sub_path.is_empty() { format!("{path:?}") } else { format!("{path:?} with the subPath {sub_path:?}") };
+        let message = format!(
+            "{data} will no longer be mounted as it was, at {place} in the container {container:?}, which may then \
+             start without its data; keep that mount, or move the data to match"
+        );
+        problems.add(Cause::Risk, "spec.storage", message);
+    }
+}
