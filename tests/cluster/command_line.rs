@@ -123,6 +123,9 @@ fn kubeconfig(cluster: &Cluster) -> Value {
     serde_json::from_slice(&fs::read(cluster.kubeconfig()).unwrap()).unwrap()
 }
 
+/// Environment variables, as names and values.
+type Variables<'a> = &'a [(&'a str, &'a str)];
+
 #[test]
 fn the_proxy_is_chosen_as_kubectl_chooses_it() {
     let ns = shared().namespace("proxy");
@@ -133,7 +136,7 @@ fn the_proxy_is_chosen_as_kubectl_chooses_it() {
     let socks = format!("socks5://{bare}");
     // Only the tunnel can reach a server of this name.
     let remote = json!({"server": "https://api.invalid", "tls-server-name": "127.0.0.1"});
-    let cases: [(Value, &[(&str, &str)], bool); 8] = [
+    let cases: [(Value, Variables, bool); 8] = [
         (json!({}), &[("HTTPS_PROXY", &http)], false),
         (json!({}), &[("HTTPS_PROXY", &http), ("NO_PROXY", ",127.0.0.1,")], false),
         (remote.clone(), &[("HTTPS_PROXY", &http)], true),
