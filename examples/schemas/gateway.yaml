@@ -1,5 +1,5 @@
 # The schema export beside a gateway, which finds the file `kubernetes` in /schemas.
-# Replace both images with your own.
+# Replace both images with your own. A kubernetes-graphql-gateway also needs --format; see docs/schema-export.md.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 const KINDS: &str = "x-kubernetes-group-version-kind";
@@ -21,10 +20,19 @@ pub struct Kind {
     pub categories: Vec<String>,
 }
 
-/// The content of a schema file.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// Schemas by their keys.
+pub type Schemas = BTreeMap<String, Value>;
+
+/// The schemas of one cluster. References have the form `#/definitions/<key>`.
+#[derive(Debug, Default)]
 pub struct Definitions {
-    definitions: BTreeMap<String, Value>,
+    definitions: Schemas,
+}
+
+impl From<Schemas> for Definitions {
+    fn from(definitions: Schemas) -> Self {
+        Self { definitions }
+    }
 }
 
 impl Definitions {
@@ -49,7 +57,10 @@ impl Definitions {
         let mut wanted: Vec<String> = roots.map(|(key, _)| key.clone()).collect();
         let mut definitions = BTreeMap::new();
         while let Some(key) = wanted.pop() {
-            let Some(schema) = self.definitions.get(&key).filter(|_| !definitions.contains_key(&key)) else { continue };
+            if definitions.contains_key(&key) {
+                continue;
+            }
+            let Some(schema) = self.definitions.get(&key) else { continue };
             let mut schema = schema.clone();
             visit(&mut schema, &mut |node| wanted.extend(target(node)));
             definitions.insert(key, schema);
@@ -68,8 +79,8 @@ impl Definitions {
         }
     }
 
-    /// The file's bytes. A reference that leads nowhere becomes "any value", so that readers can rely on the rest.
-    pub fn into_file(mut self) -> serde_json::Result<Vec<u8>> {
+    /// A reference that leads nowhere becomes "any value", so that readers can rely on the rest.
+    pub fn into_schemas(mut self) -> Schemas {
         let keys: BTreeSet<String> = self.definitions.keys().cloned().collect();
         for schema in self.definitions.values_mut() {
             visit(schema, &mut |node| {
@@ -78,12 +89,30 @@ impl Definitions {
                     node.insert("x-kubernetes-preserve-unknown-fields".to_owned(), true.into());
                 }
             });
-            schema.sort_all_objects();
         }
-        let mut bytes = serde_json::to_vec(&self)?;
-        bytes.push(b'\n');
-        Ok(bytes)
+        self.definitions
     }
+}
+
+/// Rewrites each reference as `allOf: [{$ref: <key>}]`, the only form that platform-mesh's gateway follows.
+pub fn to_bare_references(schema: &mut Value) {
+    visit(schema, &mut |node| {
+        let Some(key) = target(node) else { return };
+        node.remove("$ref");
+        if let Value::Array(members) = node.entry("allOf").or_insert_with(|| json!([])) {
+            members.insert(0, json!({"$ref": key}));
+        }
+    });
+}
+
+/// Undoes [`to_bare_references`].
+pub fn from_bare_references(schema: &mut Value) {
+    visit(schema, &mut |node| {
+        unwrap_lone_reference(node);
+        if let Some(Value::String(key)) = node.get_mut("$ref") {
+            *key = format!("{OUR_REFS}{}", key.replace('~', "~0").replace('/', "~1"));
+        }
+    });
 }
 
 fn kinds_of(schema: &Value) -> impl Iterator<Item = &Value> {
@@ -99,13 +128,18 @@ fn target(schema: &Map<String, Value>) -> Option<String> {
     Some(schema.get("$ref")?.as_str()?.strip_prefix(OUR_REFS)?.replace("~1", "/").replace("~0", "~"))
 }
 
-fn localise(schema: &mut Map<String, Value>) {
+fn unwrap_lone_reference(schema: &mut Map<String, Value>) {
     if let Some([Value::Object(only)]) = schema.get("allOf").and_then(Value::as_array).map(Vec::as_slice)
-        && let Some(reference) = only.get("$ref").filter(|_| only.len() == 1).cloned()
+        && only.len() == 1
+        && let Some(reference) = only.get("$ref").cloned()
     {
         schema.remove("allOf");
         schema.insert("$ref".to_owned(), reference);
     }
+}
+
+fn localise(schema: &mut Map<String, Value>) {
+    unwrap_lone_reference(schema);
     if let Some(Value::String(reference)) = schema.get_mut("$ref")
         && let Some(key) = reference.strip_prefix(OPENAPI_REFS)
     {
@@ -143,7 +177,7 @@ mod tests {
     }
 
     fn file(definitions: Definitions) -> Value {
-        serde_json::from_slice::<Value>(&definitions.into_file().unwrap()).unwrap()["definitions"].take()
+        json!(definitions.into_schemas())
     }
 
     fn widget() -> Kind {

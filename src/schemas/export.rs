@@ -13,6 +13,7 @@ use tracing::{info, warn};
 
 use super::definitions::Definitions;
 use super::folder::{FileName, Folder};
+use super::format;
 use super::source::{Group, REQUESTS_AT_ONCE, Source};
 use crate::output::causes;
 
@@ -75,7 +76,9 @@ impl Export {
             return Ok(());
         }
         self.built = None;
-        let (mut all, mut gaps, mut failed) = (Definitions::default(), Vec::new(), Vec::new());
+        let mut all = Definitions::default();
+        let mut gaps = Vec::new();
+        let mut failed = Vec::new();
         let reads: Vec<_> = groups.iter().map(|group| read(&self.source, group)).collect();
         let mut reads = stream::iter(reads).buffered(REQUESTS_AT_ONCE).zip(stream::iter(&groups));
         while let Some(((definitions, gap), group)) = reads.next().await {
@@ -91,18 +94,20 @@ impl Export {
             anyhow::bail!("no API group can be read: {why}");
         }
         if !failed.is_empty() {
-            let last_good: Definitions = serde_json::from_slice(&before).unwrap_or_default();
+            let last_good = format::decode(&before).unwrap_or_default();
             for group in failed {
                 all.merge(last_good.of_group(group));
             }
         }
 
-        let after = all.into_file()?;
+        let after = self.folder.encoder.encode(all, self.source.prefix())?;
         if after != before {
             self.folder.write(name, &after)?;
             info!(file = %name, bytes = after.len(), "wrote the schemas");
         }
-        self.built = (!gaps.iter().any(|gap| matches!(gap, Gap::Unread(_)))).then(|| fingerprint(&groups, &after));
+        if !gaps.iter().any(|gap| matches!(gap, Gap::Unread(_))) {
+            self.built = Some(fingerprint(&groups, &after));
+        }
         self.gaps = gaps;
         Ok(())
     }

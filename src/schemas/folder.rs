@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use stackgate_model::wording::quoted;
 use tracing::info;
 
-use super::definitions::Definitions;
+use super::format::{self, Encoder};
 
 const RECORD: &str = ".stackgate-workspaces";
 const UNFINISHED: &str = ".stackgate-unfinished-";
@@ -53,12 +53,14 @@ impl std::fmt::Display for FileName {
 
 pub struct Folder {
     path: PathBuf,
+    /// How the schema files in it are laid out.
+    pub encoder: Encoder,
     /// The logical cluster that each workspace file is written for. Kept on disk, to outlive a restart.
     owners: Mutex<BTreeMap<FileName, String>>,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, encoder: Encoder) -> Result<Self> {
         let entries = fs::create_dir_all(path).and_then(|()| fs::read_dir(path));
         for entry in entries.with_context(|| format!("cannot use the folder {}", path.display()))?.flatten() {
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -72,7 +74,7 @@ impl Folder {
             bytes => serde_json::from_slice(bytes)
                 .with_context(|| format!("{} is damaged; remove it to start afresh", record.display()))?,
         };
-        Ok(Self { path: path.to_owned(), owners: Mutex::new(owners) })
+        Ok(Self { path: path.to_owned(), encoder, owners: Mutex::new(owners) })
     }
 
     /// Empty if there is no such file.
@@ -82,7 +84,7 @@ impl Folder {
 
     fn refuse_foreign(&self, name: &FileName) -> Result<()> {
         let present = self.read(name)?;
-        let replaceable = present.is_empty() || serde_json::from_slice::<Definitions>(&present).is_ok();
+        let replaceable = present.is_empty() || format::decode(&present).is_some();
         ensure!(replaceable, "the file {name} is someone else's, and holds no schemas; move it away");
         Ok(())
     }
@@ -133,8 +135,9 @@ impl Folder {
         let write = || -> io::Result<()> {
             let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?;
             file.write_all(bytes)?;
-            // The gateway is often another user.
-            file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            // The gateway is often another user. To read credentials, it has to share our group.
+            let mode = if self.encoder.has_credentials() { 0o640 } else { 0o644 };
+            file.as_file().set_permissions(Permissions::from_mode(mode))?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             Ok(())
@@ -176,20 +179,23 @@ mod tests {
     #[test]
     fn a_path_passes_to_a_new_cluster_only_once_the_old_one_is_gone() {
         let dir = tempfile::tempdir().unwrap();
-        let folder = Folder::open(dir.path()).unwrap();
+        let folder = Folder::open(dir.path(), Encoder::default()).unwrap();
         folder.claim(&name("root:a"), "old").unwrap();
         let refusal = folder.claim(&name("root:a"), "new").unwrap_err().to_string();
         assert_eq!(refusal, "the file root:a still belongs to the logical cluster old");
         folder.release("old", None).unwrap();
         folder.claim(&name("root:a"), "new").unwrap();
-        assert_eq!(Folder::open(dir.path()).unwrap().clusters(), BTreeSet::from(["new".to_owned()]));
+        assert_eq!(
+            Folder::open(dir.path(), Encoder::default()).unwrap().clusters(),
+            BTreeSet::from(["new".to_owned()])
+        );
     }
 
     #[test]
     fn a_file_that_holds_something_else_is_not_taken() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("root"), "notes").unwrap();
-        let refusal = Folder::open(dir.path()).unwrap().claim(&name("root"), "root").unwrap_err();
+        let refusal = Folder::open(dir.path(), Encoder::default()).unwrap().claim(&name("root"), "root").unwrap_err();
         assert!(refusal.to_string().contains("someone else's"), "{refusal}");
     }
 }

@@ -110,7 +110,10 @@ async fn binding_api(client: &Client) -> Result<Api<DynamicObject>> {
         Err(error) if status_code(&error) == Some(404) => probe("v1alpha1").await,
         result => result,
     };
-    let version = version.context("cannot list APIBindings across logical clusters, as --kcp needs")?;
+    let version = version.context(
+        "cannot list APIBindings across logical clusters, as --kcp needs; connect directly to a shard, as a member of \
+         system:masters",
+    )?;
     let kind = GroupVersionKind::gvk("apis.kcp.io", version, "APIBinding");
     let resource = ApiResource::from_gvk_with_plural(&kind, "apibindings");
 

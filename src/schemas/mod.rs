@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! plain | kcp ── which clusters, and when ─▶ export ─▶ source (discovery, OpenAPI)
-//!                                                   ─▶ definitions (merge) ─▶ folder
+//!                                                   ─▶ definitions (merge) ─▶ format ─▶ folder
 //! ```
 
 mod definitions;
 mod export;
 mod folder;
+mod format;
 mod kcp;
 mod plain;
 mod source;
@@ -22,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use self::folder::Folder;
+use self::format::{Encoder, Format};
 use crate::connection::Connection;
 
 #[derive(clap::Args)]
@@ -38,6 +40,14 @@ pub struct Args {
     #[arg(long)]
     kcp: bool,
 
+    /// The layout of the files
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    /// A kubeconfig to copy into each file, as the gateway's own credentials. Not with the default format
+    #[arg(long, value_name = "FILE")]
+    gateway_kubeconfig: Option<PathBuf>,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -53,8 +63,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.kcp {
         config.cluster_url = kcp::base_url(&config.cluster_url)?;
     }
+    let encoder = Encoder::new(args.format, &config, args.gateway_kubeconfig.as_deref())?;
     let client = Client::try_from(config).context("cannot make a client from the kubeconfig")?;
-    let folder = Arc::new(Folder::open(&args.dir)?);
+    let folder = Arc::new(Folder::open(&args.dir, encoder)?);
 
     if !args.watch {
         return if args.kcp { kcp::once(client, folder).await } else { plain::once(client, folder).await };

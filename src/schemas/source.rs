@@ -64,6 +64,10 @@ impl Source {
         Self { client, prefix }
     }
 
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let path = format!("{}/{path}", self.prefix);
         let answer = async {

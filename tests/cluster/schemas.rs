@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
 use stackgate_harness::{Cluster, ControlPlane, Kcp, Output, Process, eventually};
 
@@ -147,6 +148,42 @@ fn one_export_is_whole_sorted_and_written_only_when_it_changes() {
     let failed = export.once();
     assert!(failed.code == Some(2) && failed.stderr.contains("cannot get /apis"), "{failed}");
     assert_eq!(export.inode("kubernetes"), written);
+}
+
+#[test]
+fn each_gateway_gets_its_own_layout_and_only_the_credentials_that_were_named() {
+    let cluster = ControlPlane::without_controllers();
+    let export = Export::new(cluster.within("default"), &[]);
+    let path = export.dir.join("kubernetes");
+    let run = |flags: &[&str]| Output::of(export.command().args(flags), "");
+    let read = || serde_json::from_slice::<Value>(&fs::read(&path).unwrap()).unwrap();
+    let decoded = |value: &Value| String::from_utf8(BASE64.decode(value.as_str().unwrap()).unwrap()).unwrap();
+    export.once().succeeded();
+    let plain = read();
+
+    let warned = run(&["--format=openmfp"]).succeeded();
+    assert!(warned.stderr.contains("--gateway-kubeconfig"), "{warned}");
+    let file = read();
+    assert!(file["definitions"] == plain["definitions"], "the definitions differ");
+    let metadata = &file["x-cluster-metadata"];
+    assert_eq!((&metadata["host"], &metadata["auth"]), (&json!(cluster.url()), &Value::Null));
+    assert!(decoded(&metadata["ca"]["data"]).starts_with("-----BEGIN CERTIFICATE-----"));
+
+    let kubeconfig = cluster.sandbox().write("gateway-kubeconfig", "kind: Config");
+    let credentials = format!("--gateway-kubeconfig={}", kubeconfig.display());
+    run(&["--format=platform-mesh", &credentials]).succeeded();
+    let file = read();
+    let schemas = &file["components"]["schemas"];
+    let deployment = &schemas["io.k8s.api.apps.v1.Deployment"];
+    assert_eq!(deployment["x-kubernetes-scope"], "Namespaced");
+    let key = deployment["properties"]["spec"]["allOf"][0]["$ref"].as_str().unwrap();
+    assert!(schemas[key]["properties"]["replicas"].is_object(), "{key}");
+    let auth = &file["x-cluster-metadata"]["auth"];
+    assert_eq!((&auth["type"], &*decoded(&auth["kubeconfig"])), (&json!("kubeconfig"), "kind: Config"));
+    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+
+    let refused = run(&[&credentials]);
+    assert!(refused.code == Some(2) && refused.stderr.contains("needs --format"), "{refused}");
 }
 
 #[test]
