@@ -33,11 +33,13 @@ struct Burst {
 
 impl Bursts {
     fn remaining(&self, id: &Id, digest: &str, quiet_time: Duration) -> Duration {
-        let (mut bursts, now) = (self.0.lock(), Instant::now());
+        let now = Instant::now();
+        let mut bursts = self.0.lock();
         let burst =
             bursts.entry(id.clone()).or_insert(Burst { digest: String::new(), first_change: now, last_change: now });
         if burst.digest != digest {
-            (burst.digest, burst.last_change) = (digest.to_owned(), now);
+            digest.clone_into(&mut burst.digest);
+            burst.last_change = now;
         }
         force::debounce(quiet_time, now - burst.last_change, now - burst.first_change)
     }
@@ -104,7 +106,7 @@ async fn advance(
     (status, health, errors.into_values().next().map_or(Ok(next), Err))
 }
 
-/// One release's failure does not hold up the others.
+/// Sends the patches, and returns the error of each that failed. One failure does not hold up the others.
 async fn send(context: &Context, object: &ConfigDigest, patches: Vec<Patch>) -> BTreeMap<Id, Error> {
     let send = |patch: Patch| async move {
         let result = context.api.merge(&patch.release.id, labels::STACKGATE, &patch.body).await;
@@ -114,11 +116,13 @@ async fn send(context: &Context, object: &ConfigDigest, patches: Vec<Patch>) -> 
         }
         (patch, result)
     };
-    let (mut forced, mut errors) = (Vec::new(), BTreeMap::new());
+    let mut forced = Vec::new();
+    let mut errors = BTreeMap::new();
     for (patch, result) in stream::iter(patches).map(send).buffered(8).collect::<Vec<_>>().await {
-        match result {
-            Ok(()) => forced.extend(patch.forces.then(|| patch.release.id.qualified())),
-            Err(error) => drop(errors.insert(patch.release.id.clone(), error)),
+        if let Err(error) = result {
+            errors.insert(patch.release.id.clone(), error);
+        } else if patch.forces {
+            forced.push(patch.release.id.qualified());
         }
     }
     if !forced.is_empty() {

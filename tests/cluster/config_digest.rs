@@ -20,6 +20,15 @@ struct Site {
 
 impl Site {
     fn new(cluster: &Cluster, patch: &str, releases: &'static [&'static str]) -> Self {
+        Self::with_flux(cluster, patch, releases, HelmController::start)
+    }
+
+    fn with_flux(
+        cluster: &Cluster,
+        patch: &str,
+        releases: &'static [&'static str],
+        start: fn(&Cluster) -> HelmController,
+    ) -> Self {
         let ns = cluster.namespace("digest");
         ns.create(&source("ConfigMap", "brand", "{data: {title: first}}"));
         for name in releases {
@@ -32,7 +41,7 @@ impl Site {
         ns.create(&merged(object("ConfigDigest", ns.name(), &spec), &format!("spec: {patch}")));
         let digest = format!("configdigest/{ns}");
         ns.wait_until(&digest, |digest| digest["status"]["upToDate"] == releases.len());
-        let site = Self { flux: HelmController::start(&ns), ns, digest, releases };
+        let site = Self { flux: start(&ns), ns, digest, releases };
         site.wait_revisions(&vec![1; releases.len()]);
         site
     }
@@ -161,6 +170,69 @@ fn a_suspended_release_holds_no_place_and_a_dropped_request_is_made_again() {
     site.wait_pending("a:Suspended");
     assert_eq!(site.revisions(), [1, 2]);
     site.ns.patch("helmrelease/a", &yaml("{spec: {suspend: false}}"));
+    site.settles_at(&[2, 2]);
+}
+
+#[test]
+fn before_flux_2_8_a_rollback_that_is_being_retried_still_halts_the_rest() {
+    let site = Site::with_flux(shared(), "{maxInFlight: 1}", &["a", "b"], HelmController::start_without_actions);
+    site.ns.patch("helmrelease/a", &yaml("{spec: {upgrade: {remediation: {retries: 1}}}}"));
+    site.flux.set("a", Chart::RollsBackAndRetries);
+    site.retitle("second");
+    site.wait_pending("a:Failed b:Halted");
+    assert_eq!(site.revisions(), [3, 1]);
+    site.flux.set("a", Chart::Succeeds);
+    site.settles_at(&[4, 2]);
+}
+
+#[test]
+fn a_stalled_release_has_failed_and_is_forced_once_the_sources_are_mended() {
+    let site = Site::new(shared(), "{maxInFlight: 1}", &["a", "b"]);
+    site.flux.set("a", Chart::Stalls);
+    site.retitle("second");
+    site.wait_pending("a:Failed b:Halted");
+    site.flux.set("a", Chart::Succeeds);
+    site.retitle("mended");
+    site.settles_at(&[3, 2]);
+}
+
+#[test]
+fn a_release_that_flux_does_not_upgrade_gives_up_its_place_and_is_left_alone_until_it_changes() {
+    let site = Site::new(shared(), "{maxInFlight: 1}", &["a", "b", "c"]);
+    site.flux.set("a", Chart::AwaitsChart);
+    site.flux.set("b", Chart::Drifted);
+    site.ns.patch("helmrelease/b", &yaml("{spec: {driftDetection: {mode: warn}}}"));
+    site.ns.wait_condition("helmrelease/a", "Ready", false, "SourceNotReady");
+    site.retitle("second");
+    site.wait_pending("a:Dropped b:Ignored");
+    let status = site.status();
+    assert_eq!((site.revisions(), &status["inFlight"]), (vec![1, 1, 2], &json!(0)));
+    assert!(status["pending"][0]["message"].to_string().contains("SourceNotReady"), "{status}");
+    let request = site.annotation("a", &format!("forced.stackgate.dev/{}", site.ns));
+    assert_eq!(yaml(request.as_str().unwrap())["attempt"], 1);
+
+    site.flux.set("a", Chart::Succeeds);
+    let message = site.ns.wait_condition(&site.digest, "Stalled", true, "UpgradeIgnored");
+    assert!(message.contains("driftDetection.mode"), "{message}");
+    site.flux.set("b", Chart::Succeeds);
+    site.ns.patch("helmrelease/b", &yaml("{spec: {driftDetection: {mode: enabled}}}"));
+    site.settles_at(&[2, 2, 2]);
+}
+
+#[test]
+fn a_change_during_a_first_install_outlasts_patch_conflicts() {
+    let cluster = setup().crd("flux-helmreleases").with_proxy().without_controllers().start();
+    let site = Site::new(&cluster, "{}", &["a"]);
+    let conflicts = cluster.proxy().inject(Requests::to("/helmreleases/new").method("PATCH"), Fault::Status(409));
+    site.flux.set("new", Chart::Hangs);
+    site.ns.create(&release("new", "site", "{}"));
+    site.ns.wait_until("helmrelease/new", |new| new["status"]["conditions"][0]["status"] == "Unknown");
+    site.retitle("second");
+    site.wait_pending("new:Busy");
+    conflicts.lift();
+    let key = format!("digest.stackgate.dev/{}", site.ns);
+    eventually("the patch", || site.annotation("new", &key), Value::is_string);
+    site.flux.set("new", Chart::Succeeds);
     site.settles_at(&[2, 2]);
 }
 

@@ -1,6 +1,8 @@
 //! What is kept of a Flux HelmRelease.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
@@ -35,9 +37,47 @@ pub struct ReleaseSpec {
     target_namespace: String,
     kube_config: Option<serde::de::IgnoredAny>,
     pub suspend: bool,
-    /// As text, which takes a fraction of the memory of a tree.
+    /// Kept as text, which takes a fraction of the memory of a tree.
     pub values: Option<Box<RawValue>>,
     pub values_from: Vec<ValuesReference>,
+    upgrade: Upgrade,
+    test: Test,
+    drift_detection: DriftDetection,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Upgrade {
+    strategy: UpgradeStrategy,
+    remediation: Remediation,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct UpgradeStrategy {
+    name: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Remediation {
+    /// A negative number means no limit.
+    retries: i64,
+    strategy: String,
+    remediate_last_failure: Option<bool>,
+    ignore_test_failures: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Test {
+    ignore_failures: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct DriftDetection {
+    mode: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -75,6 +115,7 @@ pub struct ReleaseStatus {
     conditions: Vec<Condition>,
     pub last_handled_reconcile_at: String,
     pub last_handled_force_at: String,
+    upgrade_failures: i64,
 }
 
 /// One install, upgrade or rollback.
@@ -83,21 +124,37 @@ pub struct ReleaseStatus {
 pub struct Revision {
     pub version: i64,
     pub status: String,
+    /// Empty before Flux 2.8.
     pub action: String,
     pub namespace: String,
     pub chart_name: String,
     pub chart_version: String,
     pub first_deployed: String,
+    pub app_version: String,
+    /// A checksum of the values.
+    pub config_digest: String,
+    #[serde(rename = "testHooks", deserialize_with = "any_test_failed")]
+    pub tests_failed: bool,
 }
 
-/// Without its message, in which Helm may quote values.
+fn any_test_failed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct TestHook {
+        phase: Option<String>,
+    }
+    let hooks: Option<BTreeMap<String, TestHook>> = Deserialize::deserialize(deserializer)?;
+    Ok(hooks.unwrap_or_default().values().any(|hook| hook.phase.as_deref() == Some("Failed")))
+}
+
+/// The message is not kept, because Helm may quote values in it.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     #[serde(rename = "type")]
     type_: String,
     status: String,
     reason: String,
+    last_transition_time: String,
 }
 
 #[derive(Deserialize)]
@@ -113,7 +170,7 @@ struct Body {
 }
 
 impl Body {
-    /// serde's own message could quote a value.
+    /// The error is only a path, because serde's message could quote a value.
     fn read(json: &str) -> Result<Self, Path> {
         let body: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
             .map_err(|error| Path::from(error.path()))?;
@@ -206,8 +263,83 @@ impl HelmRelease {
 
     /// The status and reason of its `Ready` condition, which are empty if it has none.
     pub fn ready(&self) -> (&str, &str) {
-        let ready = self.status.conditions.iter().find(|condition| condition.type_ == "Ready");
-        ready.map_or(("", ""), |ready| (&ready.status, &ready.reason))
+        self.condition("Ready").map_or(("", ""), |ready| (&ready.status, &ready.reason))
+    }
+
+    /// When its `Ready` condition last changed.
+    pub(crate) fn ready_since(&self) -> &str {
+        self.condition("Ready").map_or("", |ready| &ready.last_transition_time)
+    }
+
+    fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    fn stalled(&self) -> Option<&Condition> {
+        self.condition("Stalled").filter(|stalled| stalled.status == "True")
+    }
+
+    /// The number of the newest revision, or 0 if there is none.
+    pub(crate) fn newest_revision(&self) -> i64 {
+        self.status.history.first().map_or(0, |newest| newest.version)
+    }
+
+    /// Whether Helm's last action failed. An action that fails while the chart is rendered leaves no revision.
+    pub(crate) fn has_failed(&self) -> bool {
+        const ACTIONS: [&str; 5] = ["Install", "Upgrade", "Test", "Rollback", "Uninstall"];
+        match self.ready() {
+            ("False", reason) if ACTIONS.iter().any(|action| reason.starts_with(action)) => true,
+            ("False", _) => self.stalled().is_some_and(|stalled| stalled.reason == "RetriesExceeded"),
+            // When the chart or a dependency comes back, Flux sets `Ready` to Unknown. It leaves it so if it then finds
+            // that it is out of retries.
+            _ => self.stalled().is_some(),
+        }
+    }
+
+    /// Flux's reason for being not ready, or for having stalled.
+    pub(crate) fn failure_reason(&self) -> Option<&str> {
+        match self.ready() {
+            ("False", reason) => Some(reason),
+            _ => self.stalled().map(|stalled| stalled.reason.as_str()),
+        }
+    }
+
+    /// Whether Helm is working on it.
+    pub(crate) fn is_busy(&self) -> bool {
+        if self.stalled().is_some() {
+            return false;
+        }
+        if self.status.history.first().is_some_and(Revision::is_pending) {
+            return true;
+        }
+        let (ready, _) = self.ready();
+        ready == "Unknown" || (ready == "True" && self.is_progressing())
+    }
+
+    /// Whether the conditions say that Flux's last completed action was a rollback.
+    pub(crate) fn reports_rollback(&self) -> bool {
+        let (ready, reason) = self.ready();
+        let remediated = self.condition("Remediated").is_some_and(|known| known.reason.starts_with("Rollback"));
+        reason.starts_with("Rollback") || (remediated && ready != "True")
+    }
+
+    /// Whether the spec has Flux answer its latest failed upgrade with a rollback.
+    pub(crate) fn rolls_back_failures(&self) -> bool {
+        let Upgrade { strategy, remediation } = &self.spec.upgrade;
+        if strategy.name == "RetryOnFailure" || remediation.strategy == "uninstall" {
+            return false;
+        }
+        let retries = remediation.retries;
+        let has_retries_left = retries < 0 || (1..=retries).contains(&self.status.upgrade_failures);
+        has_retries_left || remediation.remediate_last_failure.unwrap_or(retries > 0)
+    }
+
+    pub(crate) fn ignores_test_failures(&self) -> bool {
+        self.spec.upgrade.remediation.ignore_test_failures.unwrap_or(self.spec.test.ignore_failures)
+    }
+
+    pub(crate) fn only_warns_of_drift(&self) -> bool {
+        self.spec.drift_detection.mode == "warn"
     }
 
     /// Whether Flux is in the middle of a run. It sets `Ready` a moment before it writes the history and ends this.
@@ -224,6 +356,10 @@ impl HelmRelease {
 impl Revision {
     pub fn succeeded(&self) -> bool {
         matches!(self.status.as_str(), "deployed" | "superseded")
+    }
+
+    pub(crate) fn is_pending(&self) -> bool {
+        self.status.starts_with("pending")
     }
 }
 

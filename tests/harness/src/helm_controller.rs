@@ -1,4 +1,4 @@
-//! A stand-in for Flux's helm-controller. It writes the status that the real one would, and installs nothing.
+//! A stand-in for Flux's helm-controller. It writes the status that the real one would, and runs no Helm.
 
 use std::{
     collections::HashMap,
@@ -18,6 +18,7 @@ const TIME: &str = "2026-01-01T00:00:00Z";
 ///
 /// It installs each new HelmRelease, and upgrades one whose `forceAt` is new and equals `requestedAt`. As the real
 /// one does, it marks every request handled, also those that it does not act on. An edit of `spec` upgrades nothing.
+/// All that it installs is a ServiceAccount with Flux's labels, for a release that has a `targetNamespace`.
 pub struct HelmController(Arc<Charts>);
 
 type Charts = Mutex<HashMap<String, Chart>>;
@@ -34,20 +35,56 @@ pub enum Chart {
     RollsBack,
     /// Does not begin, so requests are dropped.
     AwaitsDependency,
+    /// Does not begin either, because its source is not ready.
+    AwaitsChart,
+    /// Stays Ready and drops requests, as after drift with `driftDetection.mode: warn`.
+    Drifted,
+    /// Fails, is rolled back, and then hangs in a retry with `Ready=Unknown`.
+    RollsBackAndRetries,
+    /// Fails and runs out of retries, with `Ready=Unknown` and `Stalled=True`.
+    Stalls,
 }
 
 impl HelmController {
     /// The version of every chart. It is no valid label value.
     pub const CHART_VERSION: &str = "1.2.3+abc";
 
+    pub const APP_VERSION: &str = "4.5";
+
     pub fn start(namespace: &Cluster) -> Self {
+        Self::spawn(namespace, true)
+    }
+
+    /// Plays a Flux before 2.8, whose history does not name each revision's `action`.
+    pub fn start_without_actions(namespace: &Cluster) -> Self {
+        Self::spawn(namespace, false)
+    }
+
+    /// Puts into `target` what Flux would install there for a HelmRelease of `namespace`.
+    pub fn install_into(namespace: &Cluster, release: &str, target: &str) {
+        let labels =
+            json!({"helm.toolkit.fluxcd.io/name": release, "helm.toolkit.fluxcd.io/namespace": namespace.name()});
+        let metadata = json!({"name": release, "namespace": target, "labels": labels});
+        // It may be there already, or its namespace may not be there yet.
+        drop(namespace.try_create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})));
+    }
+
+    fn spawn(namespace: &Cluster, names_actions: bool) -> Self {
         let charts = Arc::default();
         let (cluster, alive): (_, Weak<Charts>) = (namespace.clone(), Arc::downgrade(&charts));
         thread::spawn(move || {
             while let Some(charts) = alive.upgrade() {
                 for release in cluster.try_list("helmreleases", Some(cluster.name()), "").unwrap_or_default() {
                     let name = release["metadata"]["name"].as_str().unwrap_or_default();
-                    let status = reconcile(&release, charts.lock().get(name).copied().unwrap_or_default());
+                    let mut status = reconcile(&release, charts.lock().get(name).copied().unwrap_or_default());
+                    if !names_actions && let Some(Value::Array(history)) = status.get_mut("history") {
+                        for revision in history.iter_mut().filter_map(Value::as_object_mut) {
+                            revision.remove("action");
+                        }
+                    }
+                    if let Some(target) = release["spec"]["targetNamespace"].as_str() {
+                        Self::install_into(&cluster, name, target);
+                    }
                     if status != release["status"] {
                         let metadata = json!({"resourceVersion": release["metadata"]["resourceVersion"]});
                         // After a conflict, the next round looks again.
@@ -73,7 +110,7 @@ impl HelmController {
 fn reconcile(release: &Value, chart: Chart) -> Value {
     let mut status = release["status"].clone();
     status["observedGeneration"] = release["metadata"]["generation"].clone();
-    if condition(release, "Ready")["status"] == "Unknown" {
+    if condition(release, "Ready")["status"] == "Unknown" && condition(release, "Stalled").is_null() {
         finish(release, chart, &mut status);
         return status;
     }
@@ -91,9 +128,11 @@ fn reconcile(release: &Value, chart: Chart) -> Value {
     }
     if chart == Chart::AwaitsDependency {
         set_ready(&mut status, "False", "DependencyNotReady");
-    } else if forced || release["status"]["history"][0].is_null() {
+    } else if chart == Chart::AwaitsChart {
+        set_ready(&mut status, "False", "SourceNotReady");
+    } else if (forced && chart != Chart::Drifted) || release["status"]["history"][0].is_null() {
         set_ready(&mut status, "Unknown", "Progressing");
-    } else if condition(release, "Ready")["reason"] == "DependencyNotReady" {
+    } else if matches!(condition(release, "Ready")["reason"].as_str(), Some("DependencyNotReady" | "SourceNotReady")) {
         set_ready(&mut status, "True", "UpgradeSucceeded");
     }
     status
@@ -107,8 +146,11 @@ fn finish(release: &Value, chart: Chart, status: &mut Value) {
         ("upgrade", "UpgradeSucceeded", "UpgradeFailed")
     };
     let (revisions, ready, reason): (&[_], _, _) = match chart {
-        Chart::Hangs | Chart::AwaitsDependency => return,
-        Chart::Succeeds => (&[(action, "deployed")], "True", done),
+        Chart::Hangs | Chart::AwaitsDependency | Chart::AwaitsChart => return,
+        Chart::RollsBackAndRetries if !condition(release, "Remediated").is_null() => return,
+        Chart::RollsBackAndRetries => (&[(action, "failed"), ("rollback", "deployed")], "Unknown", "Progressing"),
+        Chart::Stalls => (&[(action, "failed")], "Unknown", "Progressing"),
+        Chart::Succeeds | Chart::Drifted => (&[(action, "deployed")], "True", done),
         Chart::Fails => (&[(action, "failed")], "False", failed),
         Chart::RollsBack => (&[(action, "failed"), ("rollback", "deployed")], "False", "RollbackSucceeded"),
     };
@@ -127,6 +169,7 @@ fn finish(release: &Value, chart: Chart, status: &mut Value) {
             // A chart that is referred to is called as its source is.
             "chartName": spec.pointer("/chart/spec/chart").unwrap_or(&spec["chartRef"]["name"]),
             "chartVersion": HelmController::CHART_VERSION,
+            "appVersion": HelmController::APP_VERSION,
             "digest": "sha256:0",
             "configDigest": "sha256:0",
             "firstDeployed": TIME,
@@ -136,9 +179,18 @@ fn finish(release: &Value, chart: Chart, status: &mut Value) {
     }
     status["history"] = history.into();
     set_ready(status, ready, reason);
+    let beside = match chart {
+        Chart::RollsBackAndRetries => new_condition("Remediated", "True", "RollbackSucceeded"),
+        Chart::Stalls => new_condition("Stalled", "True", "RetriesExceeded"),
+        _ => return,
+    };
+    status["conditions"] = json!([status["conditions"][0], beside]);
 }
 
 fn set_ready(status: &mut Value, ready: &str, reason: &str) {
-    status["conditions"] =
-        json!([{"type": "Ready", "status": ready, "reason": reason, "message": reason, "lastTransitionTime": TIME}]);
+    status["conditions"] = json!([new_condition("Ready", ready, reason)]);
+}
+
+fn new_condition(type_: &str, status: &str, reason: &str) -> Value {
+    json!({"type": type_, "status": status, "reason": reason, "message": reason, "lastTransitionTime": TIME})
 }

@@ -1,9 +1,10 @@
 //! ConfigDigests: the digest, and which HelmReleases to force for it.
 //!
-//! All that is known of a request is on the HelmRelease, in the patch that made it. So nothing depends on our
-//! memory, and no crash can come between asking and noting that we asked.
+//! The patch that requests an upgrade also records the request on the HelmRelease. So nothing is kept in memory,
+//! and a crash can neither lose nor repeat a request.
 
-mod standing;
+mod history;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +13,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use self::standing::Standing;
-use self::standing::{Keys, Request};
+pub use self::state::ReleaseState;
+/// The former name of [`ReleaseState`].
+pub use self::state::ReleaseState as Standing;
+use self::state::{Keys, Request};
 use super::{readiness::PROGRESSING, reload::HashKey};
 use crate::{
     Id, Kind, Observed,
@@ -26,7 +29,12 @@ use crate::{
 /// How many releases `status.pending` names.
 const MOST_PENDING: usize = 100;
 
-/// From the digest of each source's content, or none where it is absent. Changing this forces every user's releases.
+/// Given in place of a digest to a first install that read the sources before they changed. It equals no digest, so
+/// the release is forced once it is installed.
+const OUTDATED: &str = "outdated";
+
+/// Combines the digests of the sources, which are `None` where a source is absent. A change to this function forces
+/// every user's releases.
 pub fn digest(key: &HashKey, sources: &BTreeMap<Id, Option<String>>) -> String {
     let mut parts: Vec<[&str; 4]> = (sources.iter())
         .map(|(id, content)| [id.kind.name(), &id.namespace, &id.name, content.as_deref().unwrap_or("absent")])
@@ -35,7 +43,7 @@ pub fn digest(key: &HashKey, sources: &BTreeMap<Id, Option<String>>) -> String {
     key.digest(parts.into_iter().flatten().map(str::as_bytes))
 }
 
-/// How much longer to wait for the sources to be quiet. Sources that never are still get through.
+/// How much longer to wait for the sources to be quiet. The wait ends even if they never are.
 pub fn debounce(quiet_time: Duration, since_last_change: Duration, since_first_change: Duration) -> Duration {
     let patience = quiet_time.saturating_mul(10).max(Duration::from_mins(1));
     quiet_time.saturating_sub(since_last_change).min(patience.saturating_sub(since_first_change))
@@ -44,12 +52,21 @@ pub fn debounce(quiet_time: Duration, since_last_change: Duration, since_first_c
 /// How far a digest has reached its targets.
 pub struct Rollout<'a> {
     digest: &'a str,
-    /// The digest that was being rolled out until now, which may be the same.
-    earlier: String,
+    /// The digest that was being rolled out until now, if that was another.
+    earlier: Option<String>,
     keys: Keys,
     limit: Option<usize>,
     /// In the order in which they get a place.
-    targets: Vec<(Arc<HelmRelease>, Standing)>,
+    targets: Vec<Target>,
+}
+
+struct Target {
+    release: Arc<HelmRelease>,
+    state: ReleaseState,
+    /// Whether Flux's last attempt failed, whichever digest that was for.
+    failed_before: bool,
+    /// Whether its first install is under way, and may have read the sources before they changed.
+    outdated_install: bool,
 }
 
 /// One merge patch of a HelmRelease.
@@ -65,65 +82,72 @@ impl<'a> Rollout<'a> {
     pub fn new(object: &ConfigDigest, digest: &'a str, observed: &dyn Observed, now: Timestamp) -> Self {
         let keys = Keys::of(object.name());
         let last = object.status.as_ref().filter(|last| !last.digest.is_empty());
-        let reported = |release: &Id| {
-            let is_it = |one: &PendingRelease| *one.namespace == *release.namespace && *one.name == *release.name;
-            last.is_some_and(|last| {
-                last.digest == digest && last.pending.len() < MOST_PENDING && !last.pending.iter().any(is_it)
-            })
-        };
-        let releases = observed.find(&Query::All(Kind::HelmRelease));
-        let mut targets: Vec<_> = (releases.iter().filter_map(|id| observed.release(id)))
-            .filter(|release| !release.terminating && object.spec.targets(release))
-            .map(|release| (Standing::of(&release, &keys, digest, reported(&release.id), now), release))
-            .map(|(standing, release)| (release, standing))
-            .collect();
-        // One that failed tries the next digest first. One that waits for another must not take that one's place.
-        targets.sort_by_key(|(release, _)| (!standing::has_failed(release), release.awaits_dependency()));
+        let mut targets = Vec::new();
+        for id in observed.find(&Query::All(Kind::HelmRelease)) {
+            let Some(release) = observed.release(&id) else { continue };
+            if release.terminating || !object.spec.targets(&release) {
+                continue;
+            }
+            let reported = last.is_some_and(|last| counts_as_up_to_date(last, digest, &id));
+            let state = ReleaseState::of(&release, &keys, digest, reported, now);
+            let last_request = ReleaseState::of_last_request(&release, &keys, reported, now);
+            let installing = state == ReleaseState::NotInstalled && release.is_busy();
+            targets.push(Target {
+                state,
+                failed_before: release.has_failed() || last_request == ReleaseState::Failed,
+                outdated_install: installing && last.is_some_and(|last| may_have_missed_change(last, digest, &id)),
+                release,
+            });
+        }
+        // A release that failed tries the next digest first, and then come those that have been asked already. One that
+        // waits for a dependency comes last, because its request would be dropped.
+        targets.sort_by_key(|target| {
+            let asked = matches!(target.state, ReleaseState::Dropped { .. });
+            (!target.failed_before, !asked, target.release.awaits_dependency())
+        });
+        let earlier = last.filter(|last| last.digest != digest).map(|last| last.digest.clone());
         let limit = object.spec.max_in_flight.and_then(|most| most.try_into().ok());
-        Self { digest, earlier: last.map_or(digest, |last| &last.digest).to_owned(), keys, limit, targets }
+        Self { digest, earlier, keys, limit, targets }
     }
 
-    fn those(&self, wanted: fn(Standing) -> bool) -> impl Iterator<Item = &(Arc<HelmRelease>, Standing)> {
-        self.targets.iter().filter(move |(_, standing)| wanted(*standing))
+    fn count(&self, state: ReleaseState) -> usize {
+        self.targets.iter().filter(|target| target.state == state).count()
     }
 
-    fn failed(&self) -> usize {
-        self.those(|standing| standing == Standing::Failed).count()
+    fn in_flight(&self) -> usize {
+        self.targets.iter().filter(|target| target.state.in_flight()).count()
     }
 
     fn halted(&self) -> bool {
-        self.limit.is_some() && self.failed() > 0
+        self.limit.is_some() && self.count(ReleaseState::Failed) > 0
     }
 
     pub fn patches(&self, now: Timestamp) -> Vec<Patch> {
-        let limit = self.limit.unwrap_or(usize::MAX);
-        let mut taken = self.those(Standing::in_flight).count();
-        // One that waits for a dependency lends its place to one that has failed, which may be that dependency.
-        let idle = self.those(|one| matches!(one, Standing::Dropped { .. } | Standing::Due { in_flight: true }));
-        let lent = idle.filter(|(release, _)| release.awaits_dependency()).count();
-        let patch = |(release, standing): &(Arc<HelmRelease>, Standing)| {
-            let attempt = match *standing {
-                // An install that is under way may have read the sources before they changed.
-                Standing::NotInstalled if standing::is_busy(release) => {
-                    return Some(self.patch(release, &self.earlier, None));
+        let mut free_places = self.limit.unwrap_or(usize::MAX).saturating_sub(self.in_flight());
+        if self.halted() {
+            free_places = 0;
+        }
+        let mut patches = Vec::new();
+        for Target { release, state, outdated_install, .. } in &self.targets {
+            let attempt = match *state {
+                ReleaseState::NotInstalled => {
+                    let earlier = self.earlier.as_deref().unwrap_or(OUTDATED);
+                    patches.push(self.patch(release, if *outdated_install { earlier } else { self.digest }, None));
+                    continue;
                 }
-                Standing::NotInstalled => return Some(self.patch(release, self.digest, None)),
-                Standing::Due { in_flight: false } => {
-                    let places = limit.saturating_add(if standing::has_failed(release) { lent } else { 0 });
-                    if self.halted() || taken >= places {
-                        return None;
-                    }
-                    taken += 1;
-                    1
-                }
-                _ if taken > limit && release.awaits_dependency() => return None,
-                Standing::Due { in_flight: true } => 1,
-                Standing::Dropped { attempt, wait } if wait.is_zero() => attempt.saturating_add(1),
-                _ => return None,
+                ReleaseState::Due { .. } => 1,
+                ReleaseState::Dropped { attempt, wait } if wait.is_zero() => attempt.saturating_add(1),
+                _ => continue,
             };
-            Some(self.patch(release, self.digest, Some(&Request::new(release, now, attempt))))
-        };
-        self.targets.iter().filter_map(patch).collect()
+            if !state.in_flight() {
+                if free_places == 0 {
+                    continue;
+                }
+                free_places -= 1;
+            }
+            patches.push(self.patch(release, self.digest, Some(&Request::new(release, now, attempt))));
+        }
+        patches
     }
 
     fn patch(&self, release: &Arc<HelmRelease>, digest: &str, request: Option<&Request>) -> Patch {
@@ -139,57 +163,101 @@ impl<'a> Rollout<'a> {
         Patch { release: release.clone(), body, forces: request.is_some() }
     }
 
-    /// When a dropped request is next to be made again. One that is overdue waits for a place, not for a time.
+    /// How long until the pause after a dropped request ends. An overdue request waits for a place, not for a time.
     pub fn next_attempt(&self) -> Option<Duration> {
-        let wait = |(_, standing): &(_, Standing)| {
-            if let Standing::Dropped { wait, .. } = standing { Some(*wait) } else { None }
-        };
-        self.targets.iter().filter_map(wait).filter(|wait| !wait.is_zero()).min()
+        let waits = self.targets.iter().filter_map(|target| match target.state {
+            ReleaseState::Dropped { wait, .. } if !wait.is_zero() => Some(wait),
+            _ => None,
+        });
+        waits.min()
     }
 
-    /// `unpatched` says why, for each release whose patch has just failed.
+    /// `unpatched` holds the cause for each release whose patch has just failed.
     pub fn status(&self, unpatched: &BTreeMap<Id, String>) -> (ConfigDigestStatus, Health) {
-        let halted = self.halted();
-        let describe = |(release, standing): &(Arc<HelmRelease>, Standing)| {
-            let (reason, message) = match unpatched.get(&release.id) {
-                Some(why) => ("PatchFailed", why.clone()),
-                None => standing.explain(release, halted),
-            };
-            let (namespace, name) = (release.id.namespace.to_string(), release.id.name.to_string());
-            PendingRelease { namespace, name, reason: reason.to_owned(), message }
-        };
-        let mut pending: Vec<_> = self.those(|standing| standing != Standing::Current).map(describe).collect();
-        pending.sort_by_key(|release| matches!(release.reason.as_str(), "Queued" | "Halted"));
-        let names = |reason: Option<&str>| {
-            let those = pending.iter().filter(|release| reason.is_none_or(|reason| release.reason == reason));
-            some_of(those.map(|release| format!("{}/{} ({})", release.namespace, release.name, release.reason)), ", ")
-        };
-        let (total, done) = (count(self.targets.len(), "HelmRelease"), self.targets.len() - pending.len());
-        let health = if halted {
-            let failed = names(Some("Failed"));
-            Health::stalled("UpgradeFailed", format!("halted by {failed}; mend it or the sources, or suspend it"))
-        } else if self.failed() > 0 {
-            Health::reconciling("UpgradeFailed", format!("{done} of {total} up to date; waiting for {}", names(None)))
-        } else if let Some(why) = unpatched.values().next() {
-            Health::reconciling("PatchFailed", why.clone())
-        } else if !pending.is_empty() {
-            Health::reconciling(PROGRESSING, format!("{done} of {total} up to date; waiting for {}", names(None)))
-        } else if self.targets.is_empty() {
-            Health::ready("NoTargets", "no HelmRelease matches")
-        } else {
-            Health::ready("UpToDate", format!("{total} up to date"))
-        };
+        let mut pending = self.pending(unpatched);
+        let health = self.health(&pending, unpatched);
         pending.truncate(MOST_PENDING);
         let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
         let status = ConfigDigestStatus {
             digest: self.digest.to_owned(),
             targets: number(self.targets.len()),
-            up_to_date: number(done),
-            in_flight: number(self.those(Standing::in_flight).count()),
-            failed: number(self.failed()),
+            up_to_date: number(self.count(ReleaseState::Current)),
+            in_flight: number(self.in_flight()),
+            failed: number(self.count(ReleaseState::Failed)),
             pending,
             ..ConfigDigestStatus::default()
         };
         (status, health)
+    }
+
+    fn pending(&self, unpatched: &BTreeMap<Id, String>) -> Vec<PendingRelease> {
+        let halted = self.halted();
+        let mut pending = Vec::new();
+        for Target { release, state, outdated_install, .. } in &self.targets {
+            let (reason, message) = match unpatched.get(&release.id) {
+                _ if *state == ReleaseState::Current => continue,
+                Some(why) => ("PatchFailed", why.clone()),
+                None if *outdated_install => ReleaseState::Busy { in_flight: false }.explain(release, halted),
+                None => state.explain(release, halted),
+            };
+            pending.push(PendingRelease {
+                namespace: release.id.namespace.to_string(),
+                name: release.id.name.to_string(),
+                reason: reason.to_owned(),
+                message,
+            });
+        }
+        pending.sort_by_key(|release| matches!(release.reason.as_str(), "Queued" | "Halted"));
+        pending
+    }
+
+    fn health(&self, pending: &[PendingRelease], unpatched: &BTreeMap<Id, String>) -> Health {
+        let describe =
+            |release: &PendingRelease| format!("{}/{} ({})", release.namespace, release.name, release.reason);
+        if self.halted() {
+            let failed = some_of(pending.iter().filter(|release| release.reason == "Failed").map(describe), ", ");
+            let message = format!("halted by {failed}; mend it or the sources, or suspend it");
+            return Health::stalled("UpgradeFailed", message);
+        }
+        if self.targets.is_empty() {
+            return Health::ready("NoTargets", "no HelmRelease matches");
+        }
+        let total = count(self.targets.len(), "HelmRelease");
+        if pending.is_empty() {
+            return Health::ready("UpToDate", format!("{total} up to date"));
+        }
+        let done = self.count(ReleaseState::Current);
+        let names = some_of(pending.iter().map(describe), ", ");
+        let progress = format!("{done} of {total} up to date; waiting for {names}");
+        if self.count(ReleaseState::Failed) > 0 {
+            Health::reconciling("UpgradeFailed", progress)
+        } else if let Some(why) = unpatched.values().next() {
+            Health::reconciling("PatchFailed", why.clone())
+        } else if self.count(ReleaseState::Ignored) == pending.len() {
+            Health::stalled("UpgradeIgnored", format!("{progress}: {}", pending[0].message))
+        } else {
+            Health::reconciling(PROGRESSING, progress)
+        }
+    }
+}
+
+fn pending_reason<'a>(status: &'a ConfigDigestStatus, release: &Id) -> Option<&'a str> {
+    let entry = status.pending.iter().find(|one| *one.namespace == *release.namespace && *one.name == *release.name);
+    entry.map(|entry| entry.reason.as_str())
+}
+
+fn counts_as_up_to_date(status: &ConfigDigestStatus, digest: &str, release: &Id) -> bool {
+    status.digest == digest && status.pending.len() < MOST_PENDING && pending_reason(status, release).is_none()
+}
+
+/// Whether a first install that is under way may have begun before the sources last changed. The status moves on to
+/// the new digest even if the release could not be patched, and its entry in `pending` then carries this knowledge.
+fn may_have_missed_change(status: &ConfigDigestStatus, digest: &str, release: &Id) -> bool {
+    if status.digest != digest {
+        return true;
+    }
+    match pending_reason(status, release) {
+        Some(reason) => matches!(reason, "Busy" | "PatchFailed"),
+        None => status.pending.len() == MOST_PENDING,
     }
 }

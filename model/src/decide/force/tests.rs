@@ -64,6 +64,19 @@ fn release(name: &str, words: &str) -> String {
             ("long-ago", attempt) => {
                 annotations["forced.stackgate.dev/d"] = request("2026-01-01T00:00:00Z", attempt.parse().unwrap());
             }
+            ("last-attempt", generation) => {
+                let seen = json!({"generation": generation.parse::<i64>().unwrap(), "readySince": ""});
+                let request = json!({"at": "2026-01-01T00:00:00Z", "revision": 5, "attempt": 3, "lastSeen": seen});
+                annotations["forced.stackgate.dev/d"] = request.to_string().into();
+            }
+            ("retries", retries) => spec["upgrade"]["remediation"]["retries"] = retries.parse::<i64>().unwrap().into(),
+            ("ignore-tests", _) => spec["test"] = json!({"ignoreFailures": true}),
+            ("tests-failed", _) => status["history"][0]["testHooks"] = json!({"smoke": {"phase": "Failed"}}),
+            ("new-values", _) => status["history"][0]["configDigest"] = "other".into(),
+            (type_ @ ("Stalled" | "Remediated"), reason) => {
+                let condition = json!({"type": type_, "status": "True", "reason": reason});
+                status["conditions"].as_array_mut().unwrap().push(condition);
+            }
             ("digest", digest) => annotations["digest.stackgate.dev/d"] = digest.into(),
             ("unannotated", _) => annotations = json!({}),
             ("overwritten", _) => annotations[labels::REQUESTED_AT] = "by hand".into(),
@@ -74,7 +87,7 @@ fn release(name: &str, words: &str) -> String {
                 let reconciling = json!({"type": "Reconciling", "status": "True", "reason": "Progressing"});
                 status["conditions"] = json!([{"type": "Ready", "status": "True"}, reconciling]);
             }
-            (ready @ ("False" | "Unknown"), reason) => {
+            (ready @ ("True" | "False" | "Unknown"), reason) => {
                 status["conditions"] = json!([{"type": "Ready", "status": ready, "reason": reason}]);
             }
             (version, outcome) => {
@@ -105,46 +118,74 @@ fn rollout_after(status: &Value, limit: Option<i32>, releases: &[&str]) -> Rollo
 
 #[test]
 fn a_release_is_current_only_once_flux_has_really_upgraded_it() {
-    let dropped = |attempt, seconds| Standing::Dropped { attempt, wait: Duration::from_secs(seconds) };
+    let dropped = |attempt, seconds| ReleaseState::Dropped { attempt, wait: Duration::from_secs(seconds) };
     for (words, expected) in [
-        ("", Standing::Due { in_flight: false }),
-        ("unannotated", Standing::Due { in_flight: false }),
-        ("digest=new", Standing::Current),
-        ("uninstalled", Standing::NotInstalled),
-        ("unannotated uninstalled Unknown", Standing::NotInstalled),
-        ("uninstalled Unknown", Standing::Busy { in_flight: false }),
-        ("6=pending-upgrade", Standing::Busy { in_flight: false }),
-        ("suspend", Standing::Suspended),
-        ("suspend=garbage", Standing::Unreadable),
-        ("asked", Standing::Requested),
-        ("asked False=UpgradeFailed", Standing::Requested),
-        ("asked digest=old", Standing::Due { in_flight: true }),
-        ("asked digest=old handled Unknown", Standing::Busy { in_flight: true }),
-        ("asked handled Unknown", Standing::Upgrading),
+        ("", ReleaseState::Due { in_flight: false }),
+        ("unannotated", ReleaseState::Due { in_flight: false }),
+        ("digest=new", ReleaseState::Current),
+        ("uninstalled", ReleaseState::NotInstalled),
+        ("unannotated uninstalled Unknown", ReleaseState::NotInstalled),
+        ("uninstalled Unknown", ReleaseState::Busy { in_flight: false }),
+        ("6=pending-upgrade", ReleaseState::Busy { in_flight: false }),
+        ("suspend", ReleaseState::Suspended),
+        ("suspend=garbage", ReleaseState::Unreadable),
+        ("asked", ReleaseState::Requested),
+        ("asked False=UpgradeFailed", ReleaseState::Requested),
+        ("asked digest=old", ReleaseState::Due { in_flight: true }),
+        ("asked digest=old handled Unknown", ReleaseState::Busy { in_flight: true }),
+        ("asked handled Unknown", ReleaseState::Upgrading),
         ("asked handled", dropped(1, 2)),
         ("asked overwritten", dropped(1, 2)),
         ("asked handled long-ago=20", dropped(20, 0)),
-        ("asked handled long-ago=99 False=DependencyNotReady", dropped(99, 240)),
-        ("asked handled suspend", Standing::Suspended),
-        ("asked handled 6=deployed", Standing::Current),
-        ("asked handled 6=deployed suspend", Standing::Current),
-        ("asked handled 6=deployed Unknown=AwaitingTests", Standing::Upgrading),
-        ("asked handled 6=failed", Standing::Failed),
-        ("asked handled False=UpgradeFailed", Standing::Failed),
-        ("asked handled 6=failed 7=rollback", Standing::Failed),
-        ("asked handled 6=failed 7=deployed False=RollbackSucceeded", Standing::Failed),
-        ("asked handled 6=deployed False=TestFailed", Standing::Failed),
-        ("asked handled 6=failed 7=deployed", Standing::Current),
-        ("asked handled 6=deployed 7=failed False=UpgradeFailed", Standing::Current),
-        ("asked handled uninstalled 1=deployed", Standing::Current),
-        ("asked handled uninstalled 5=deployed", Standing::Current),
-        ("asked handled 6=superseded 7=rollback", Standing::Failed),
-        ("asked handled 6=superseded 7=failed False=RollbackFailed", Standing::Failed),
-        ("asked handled 6=superseded 7=superseded 8=rollback", Standing::Current),
-        ("asked handled long-ago=1 reconciling", Standing::Upgrading),
-        ("uninstalled False=InstallFailed", Standing::Due { in_flight: false }),
+        ("asked handled long-ago=99 False=DependencyNotReady", ReleaseState::Blocked),
+        ("asked handled False=SourceNotReady", ReleaseState::Blocked),
+        ("asked handled False=AccessDenied Stalled=AccessDenied", ReleaseState::Blocked),
+        ("asked handled last-attempt=0", ReleaseState::Ignored),
+        ("asked handled last-attempt=7", dropped(3, 0)),
+        ("asked handled last-attempt=0 6=deployed", ReleaseState::Current),
+        ("asked handled Unknown Stalled=RetriesExceeded", ReleaseState::Failed),
+        ("Unknown Stalled=RetriesExceeded", ReleaseState::Due { in_flight: false }),
+        ("uninstalled Unknown Stalled=RetriesExceeded", ReleaseState::Due { in_flight: false }),
+        ("asked handled suspend", ReleaseState::Suspended),
+        ("asked handled 6=deployed", ReleaseState::Current),
+        ("asked handled 6=deployed suspend", ReleaseState::Current),
+        ("asked handled 6=deployed Unknown=AwaitingTests", ReleaseState::Upgrading),
+        ("asked handled 6=failed", ReleaseState::Failed),
+        ("asked handled False=UpgradeFailed", ReleaseState::Failed),
+        ("asked handled 6=failed 7=rollback", ReleaseState::Failed),
+        ("asked handled 6=failed 7=deployed False=RollbackSucceeded", ReleaseState::Failed),
+        ("asked handled 6=deployed False=TestFailed", ReleaseState::Failed),
+        ("asked handled 6=failed 7=deployed", ReleaseState::Current),
+        ("asked handled 6=deployed 7=failed False=UpgradeFailed", ReleaseState::Current),
+        ("asked handled uninstalled 1=deployed", ReleaseState::Current),
+        ("asked handled uninstalled 5=deployed", ReleaseState::Current),
+        ("asked handled 6=superseded 7=rollback", ReleaseState::Failed),
+        ("asked handled 6=superseded 7=failed False=RollbackFailed", ReleaseState::Failed),
+        ("asked handled 6=superseded 7=superseded 8=rollback", ReleaseState::Current),
+        ("asked handled long-ago=1 reconciling", ReleaseState::Upgrading),
+        ("uninstalled False=InstallFailed", ReleaseState::Due { in_flight: false }),
     ] {
-        assert_eq!(rollout(None, &[words]).targets[0].1, expected, "{words}");
+        assert_eq!(rollout(None, &[words]).targets[0].state, expected, "{words}");
+    }
+}
+
+#[test]
+fn a_rollback_is_told_from_an_upgrade_without_the_action_that_flux_2_8_records() {
+    for (words, expected) in [
+        ("6=failed 7=deployed Unknown=Progressing Remediated=RollbackSucceeded", ReleaseState::Failed),
+        ("6=failed 7=deployed Unknown=Progressing", ReleaseState::Failed),
+        ("6=failed 7=deployed False=SourceNotReady Remediated=RollbackSucceeded", ReleaseState::Failed),
+        ("6=failed 7=deployed True=UpgradeSucceeded retries=1", ReleaseState::Failed),
+        ("6=superseded tests-failed 7=deployed True=UpgradeSucceeded retries=1", ReleaseState::Failed),
+        ("6=failed 7=deployed 8=failed False=UpgradeFailed", ReleaseState::Failed),
+        ("uninstalled 7=superseded 8=failed 9=deployed False=RollbackSucceeded", ReleaseState::Failed),
+        ("6=failed 7=deployed True=UpgradeSucceeded", ReleaseState::Current),
+        ("6=failed 7=deployed new-values True=UpgradeSucceeded retries=1", ReleaseState::Current),
+        ("6=failed 7=superseded 8=deployed True=UpgradeSucceeded retries=1", ReleaseState::Current),
+        ("6=deployed tests-failed ignore-tests True=UpgradeSucceeded retries=1", ReleaseState::Current),
+        ("6=failed 7=deployed Unknown=Progressing digest=old", ReleaseState::Busy { in_flight: true }),
+    ] {
+        assert_eq!(rollout(None, &[&format!("asked handled {words}")]).targets[0].state, expected, "{words}");
     }
 }
 
@@ -162,7 +203,11 @@ fn places_go_to_as_many_as_max_in_flight_allows() {
         (Some(1), &["uninstalled", "", ""], "ab", "Progressing"),
         (Some(1), &["False=DependencyNotReady", ""], "b", "Progressing"),
         (Some(1), &["", "6=failed False=UpgradeFailed"], "b", "Progressing"),
-        (Some(1), &[waiting, ""], "a", "Progressing"),
+        (Some(1), &[waiting, ""], "b", "Progressing"),
+        (Some(1), &["asked handled False=SourceNotReady", ""], "b", "Progressing"),
+        (Some(1), &["asked handled last-attempt=0", ""], "b", "Progressing"),
+        (Some(1), &[dropped, "asked"], "", "Progressing"),
+        (Some(1), &["", "asked handled digest=old 6=failed 7=deployed True retries=1"], "b", "Progressing"),
         (Some(1), &[waiting, "6=failed False=UpgradeFailed"], "b", "Progressing"),
         (Some(1), &[waiting, "asked"], "", "Progressing"),
         (Some(5), &[failed, ""], "", "UpgradeFailed"),
@@ -181,10 +226,10 @@ fn places_go_to_as_many_as_max_in_flight_allows() {
 #[test]
 fn an_upgrade_that_was_reported_still_counts_when_the_history_has_lost_it() {
     let later = ["asked handled uninstalled 8=rollback 9=failed 10=rollback"];
-    let standing = |status| rollout_after(&status, Some(1), &later).targets[0].1;
-    assert_eq!(standing(json!({"digest": "new"})), Standing::Current);
+    let state = |status| rollout_after(&status, Some(1), &later).targets[0].state;
+    assert_eq!(state(json!({"digest": "new"})), ReleaseState::Current);
     let pending = json!([{"namespace": "shop", "name": "a", "reason": "Failed", "message": ""}]);
-    assert_eq!(standing(json!({"digest": "new", "pending": pending})), Standing::Failed);
+    assert_eq!(state(json!({"digest": "new", "pending": pending})), ReleaseState::Failed);
 }
 
 #[test]
@@ -197,6 +242,17 @@ fn an_install_that_may_have_read_earlier_sources_gets_their_digest() {
     assert_eq!(given(json!({"digest": "old"}), "unannotated uninstalled Unknown"), "old");
     assert_eq!(given(json!({"digest": "old"}), "unannotated uninstalled"), "new");
     assert_eq!(given(Value::Null, "unannotated uninstalled Unknown"), "new");
+
+    // If the patch does not get through, the status has the new digest by the next try.
+    let installing = "unannotated uninstalled Unknown";
+    let conflict = BTreeMap::new();
+    let refusal = BTreeMap::from([(Kind::HelmRelease.id("shop", "a"), "refused".to_owned())]);
+    for (before, unpatched, expected) in
+        [("old", &conflict, OUTDATED), ("old", &refusal, OUTDATED), ("new", &conflict, "new")]
+    {
+        let (status, _) = rollout_after(&json!({"digest": before}), None, &[installing]).status(unpatched);
+        assert_eq!(given(json!(status), installing), expected);
+    }
 }
 
 #[test]
