@@ -144,7 +144,7 @@ spec:
                       nullable: true
                       type: string
                     kind:
-                      description: What is monitored, such as `postgres`.
+                      description: What is monitored, such as `postgres`. A template.
                       nullable: true
                       type: string
                     labels:
@@ -198,7 +198,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type:
-                      description: Its part in the whole, such as `primary`.
+                      description: Its part in the whole, such as `primary`. A template.
                       nullable: true
                       type: string
                   required:

@@ -11,6 +11,9 @@ use crate::{
 /// Compiled templates stay in memory, and are many times the size of their source.
 const MOST_SOURCE: usize = 1 << 20;
 
+/// The fix for a value that is wrong only in its quotes.
+pub(crate) const DROP_QUOTE: &str = "drop `quote`: each field is rendered alone, so quotes become part of its value";
+
 /// Turns a field's text into its value, or says what would be right.
 pub type Parse<T> = fn(&str) -> Result<T, String>;
 
@@ -86,9 +89,13 @@ impl Compiler {
         Field { path, text, parse, secret: self.secret }
     }
 
-    /// A field that is as good as unset where it gives nothing.
+    /// Compiles a field that may be unset. An empty one counts as unset.
     pub fn optional<T>(&mut self, path: Path, source: Option<impl AsRef<str>>, parse: Parse<T>) -> Option<Field<T>> {
-        source.filter(|source| !source.as_ref().is_empty()).map(|source| self.field(path, source.as_ref(), parse))
+        let source = source?;
+        if source.as_ref().is_empty() {
+            return None;
+        }
+        Some(self.field(path, source.as_ref(), parse))
     }
 
     pub fn labels(&mut self, at: &Path, labels: &Strings) -> Fields {
@@ -99,7 +106,7 @@ impl Compiler {
         self.metadata(at, annotations, text)
     }
 
-    fn metadata(&mut self, at: &Path, entries: &Strings, parse: Parse<String>) -> Fields {
+    pub(crate) fn metadata(&mut self, at: &Path, entries: &Strings, parse: Parse<String>) -> Fields {
         let entry = |(key, source): (&String, &String)| {
             self.problems.check(at.field(key), syntax::label_key(key));
             if crate::labels::reserved(key) {
@@ -133,11 +140,14 @@ impl Renderer {
         self.parse(field, &text)
     }
 
-    /// Also none if the field is unset, or gives only white space.
+    /// Like [`Self::value`], but also `None` if the field is unset or gives only white space.
     pub fn optional<T>(&mut self, field: Option<&Field<T>>) -> Option<T> {
         let field = field?;
         let text = self.run(field, Text::render_optional)??;
-        self.parse(field, Some(text.trim()).filter(|text| !text.is_empty())?)
+        if text.trim().is_empty() {
+            return None;
+        }
+        self.parse(field, text.trim())
     }
 
     /// Exactly what the template prints.
@@ -166,8 +176,20 @@ impl Renderer {
     }
 
     fn parse<T>(&mut self, field: &Field<T>, text: &str) -> Option<T> {
-        (field.parse)(text).map_err(|message| self.fail(field, message)).ok()
+        let mut message = match (field.parse)(text) {
+            Ok(value) => return Some(value),
+            Err(message) => message,
+        };
+        if unquoted(text).is_some_and(|inner| (field.parse)(inner).is_ok()) {
+            message = format!("{message}; {DROP_QUOTE}");
+        }
+        self.fail(field, message);
+        None
     }
+}
+
+fn unquoted(text: &str) -> Option<&str> {
+    ['"', '\''].into_iter().find_map(|quote| text.trim().strip_prefix(quote)?.strip_suffix(quote))
 }
 
 fn failure<T>(field: &Field<T>, message: String, missing: Option<&str>) -> Failure {

@@ -5,14 +5,22 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    Path,
-    api::{self, Selector, Strings, WorkloadMonitorSpec},
+    Cause, Path, Problem,
+    api::{self, Operator, Selector, Strings, WorkloadMonitorSpec},
     field::{self, Compiler, Field, Fields, Renderer},
-    language::Shape,
+    language::{Shape, Text},
     syntax,
 };
 
 const MOST_MONITORS: usize = 500;
+
+const NULL_NAME: &str = "gives null, but cannot be left out; use `condition` to leave out the monitor";
+const NULL_SELECTOR: &str = "gives null, and the rest of the selector would take every pod; add a label that is always there, or use `condition`";
+const GO_STYLE: &str = "prints a list or map as Go does, which is not YAML; pass the value to toJson";
+const NO_COLLECTION: &str = "must give a YAML or JSON list or map; pass the value to toJson";
+
+/// The failures whose messages never hold a value.
+pub(crate) const FIXED_MESSAGES: [&str; 4] = [NULL_NAME, NULL_SELECTOR, GO_STYLE, NO_COLLECTION];
 
 #[derive(Debug)]
 pub struct Monitors(Vec<Monitor>);
@@ -26,8 +34,28 @@ struct Monitor {
     labels: Fields,
     replicas: Option<Field<i32>>,
     min_replicas: Option<Field<i32>>,
-    kind: Option<String>,
-    type_: Option<String>,
+    kind: Option<FreeText>,
+    type_: Option<FreeText>,
+}
+
+/// A monitor's `kind` or `type`.
+#[derive(Debug)]
+enum FreeText {
+    Plain(String),
+    Template(Field<String>),
+    /// These fields were once copied as they stood. A stored Template in which one is no valid template must keep
+    /// working, so it is still copied, and only admission refuses it.
+    Malformed {
+        source: String,
+        problem: Problem,
+    },
+}
+
+/// Whether a render respects each monitor's `condition`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Conditions {
+    Respect,
+    Ignore,
 }
 
 /// A monitor without its owner's labels.
@@ -38,14 +66,14 @@ pub struct Rendered {
 }
 
 impl Monitors {
-    /// Without `own_pods` to fall back on, each monitor needs a selector.
+    /// `own_pods` is whether there are a Component's pods to fall back on. If not, each monitor needs a selector.
     pub fn compile(monitors: &[api::Monitor], own_pods: bool, compiler: &mut Compiler) -> Self {
         let at = Path::new("spec.monitors");
         let compile = |(index, monitor)| Monitor::compile(monitor, &at.index(index), own_pods, compiler);
         let compiled: Vec<Monitor> = monitors.iter().enumerate().map(compile).collect();
         let mut always = std::collections::BTreeSet::new();
         for (monitor, source) in compiled.iter().zip(monitors) {
-            if monitor.condition.is_none() && monitor.for_each.is_none() && !always.insert(&source.name) {
+            if monitor.condition.is_none() && monitor.for_each.is_none() && !always.insert(source.name.trim()) {
                 compiler.problems.invalid(&monitor.name.path, "another monitor has this name; give each its own");
             }
         }
@@ -55,6 +83,30 @@ impl Monitors {
     /// The monitors by name. They are incomplete, and must not be applied, if the renderer has failures afterwards.
     pub fn render(
         &self,
+        own_pods: &Strings,
+        version: Option<&str>,
+        renderer: &mut Renderer,
+    ) -> BTreeMap<String, Rendered> {
+        self.render_with(Conditions::Respect, own_pods, version, renderer)
+    }
+
+    /// Renders every monitor as if its `condition` were true, and goes on after an entry has failed.
+    pub(crate) fn render_unconditionally(&self, renderer: &mut Renderer) -> BTreeMap<String, Rendered> {
+        self.render_with(Conditions::Ignore, &Strings::new(), None, renderer)
+    }
+
+    /// The mistakes that admission refuses, although a stored Template that has them keeps working.
+    pub(crate) fn malformed(&self) -> impl Iterator<Item = &Problem> {
+        let texts = self.0.iter().flat_map(|monitor| [&monitor.kind, &monitor.type_]);
+        texts.filter_map(|text| match text {
+            Some(FreeText::Malformed { problem, .. }) => Some(problem),
+            _ => None,
+        })
+    }
+
+    fn render_with(
+        &self,
+        conditions: Conditions,
         own_pods: &Strings,
         version: Option<&str>,
         renderer: &mut Renderer,
@@ -71,7 +123,8 @@ impl Monitors {
                 if let Some((key, item)) = &item {
                     renderer.scope = outer.with("Key", key).with("Item", item);
                 }
-                if let Some((name, rendered)) = monitor.render(own_pods, version, renderer) {
+                let wanted = monitor.is_enabled(renderer) || conditions == Conditions::Ignore;
+                if wanted && let Some((name, rendered)) = monitor.render(own_pods, version, renderer) {
                     if all.len() == MOST_MONITORS {
                         renderer.fail(&monitor.name, format!("gives more than the limit of {MOST_MONITORS} monitors"));
                     } else if all.insert(name.clone(), rendered).is_some() {
@@ -79,12 +132,13 @@ impl Monitors {
                         renderer.fail(&monitor.name, format!("two monitors would be called {name:?}; {hint}"));
                     }
                 }
-                if renderer.failures.len() > failures {
+                let failed = renderer.failures.len() - failures;
+                if failed > MOST_MONITORS || (failed > 0 && conditions == Conditions::Respect) {
                     break;
                 }
             }
             renderer.scope = outer.clone();
-            // A name made from an item is really made from whatever the list came from.
+            // A field that reads an item depends on the inputs that the list was made from.
             let source = monitor.for_each.iter().flat_map(Field::inputs);
             for failure in &mut renderer.failures[failures..] {
                 failure.inputs.splice(0..0, source.clone().cloned());
@@ -112,25 +166,20 @@ impl Monitor {
             }
             let label = |(key, source): (&String, &String)| {
                 compiler.problems.check(selector_at.field(key), syntax::label_key(key));
-                (key.clone(), compiler.field(selector_at.field(key), source, field::label))
+                (key.clone(), compiler.field(selector_at.field(key), source, label_value))
             };
             (selector.equalities().map(label).collect(), fixed.match_expressions)
         });
-        for (name, text) in [("kind", &monitor.kind), ("type", &monitor.type_)] {
-            if text.as_ref().is_some_and(|text| text.contains("{{")) {
-                compiler.problems.notice(at.field(name), "is plain text and is not rendered; `labels` take templates");
-            }
-        }
         let compiled = Self {
             for_each,
             condition: monitor.condition.as_ref().map(|c| compiler.field(at.field("condition"), &c.0, field::flag)),
-            name: compiler.field(at.field("name"), &monitor.name, field::name),
+            name: compiler.field(at.field("name"), &monitor.name, name),
             selector,
-            labels: compiler.labels(&at.field("labels"), &monitor.labels),
-            replicas: compiler.optional(at.field("replicas"), monitor.replicas.as_ref(), field::count),
-            min_replicas: compiler.optional(at.field("minReplicas"), monitor.min_replicas.as_ref(), field::count),
-            kind: monitor.kind.clone(),
-            type_: monitor.type_.clone(),
+            labels: compiler.metadata(&at.field("labels"), &monitor.labels, label_value),
+            replicas: compiler.optional(at.field("replicas"), monitor.replicas.as_ref(), count),
+            min_replicas: compiler.optional(at.field("minReplicas"), monitor.min_replicas.as_ref(), count),
+            kind: monitor.kind.as_deref().map(|source| FreeText::compile(at.field("kind"), source, compiler)),
+            type_: monitor.type_.as_deref().map(|source| FreeText::compile(at.field("type"), source, compiler)),
         };
         for name in ["Key", "Item"] {
             compiler.offer(name, None);
@@ -138,52 +187,106 @@ impl Monitor {
         compiled
     }
 
+    fn is_enabled(&self, renderer: &mut Renderer) -> bool {
+        self.condition.is_none() || renderer.optional(self.condition.as_ref()) == Some(true)
+    }
+
     fn render(&self, own_pods: &Strings, version: Option<&str>, renderer: &mut Renderer) -> Option<(String, Rendered)> {
-        if self.condition.is_some() && renderer.optional(self.condition.as_ref()) != Some(true) {
-            return None;
-        }
         let selector = match &self.selector {
             None => Selector::from(own_pods.clone()),
-            Some((labels, expressions)) => {
-                let pairs = labels.iter().filter_map(|(key, field)| Some((key.clone(), required(field, renderer)?)));
-                Selector { match_expressions: expressions.clone(), ..Selector::from(pairs.collect::<Strings>()) }
-            }
+            Some((labels, expressions)) => selector(labels, expressions, renderer),
         };
         let spec = WorkloadMonitorSpec {
             selector,
-            kind: self.kind.clone(),
-            type_: self.type_.clone(),
+            kind: self.kind.as_ref().and_then(|kind| kind.render(renderer)),
+            type_: self.type_.as_ref().and_then(|type_| type_.render(renderer)),
             version: version.filter(|version| !version.is_empty()).map(str::to_owned),
             replicas: renderer.optional(self.replicas.as_ref()),
             min_replicas: renderer.optional(self.min_replicas.as_ref()),
             unreadable: None,
         };
         let labels = renderer.map(&self.labels);
-        Some((required(&self.name, renderer)?, Rendered { labels, spec }))
+        Some((required_name(&self.name, renderer)?, Rendered { labels, spec }))
     }
 }
 
-/// A name or a selector's label, which `null` must not leave out: the selector would widen.
-fn required(field: &Field<String>, renderer: &mut Renderer) -> Option<String> {
+impl FreeText {
+    fn compile(path: Path, source: &str, compiler: &mut Compiler) -> Self {
+        if !source.contains("{{") {
+            return Self::Plain(source.to_owned());
+        }
+        let mistake = match Text::compile(source) {
+            Ok(text) => text.check(&compiler.shape).into_iter().find(|found| !found.warning).map(|found| found.message),
+            Err(error) => Some(error.to_string()),
+        };
+        match mistake {
+            Some(message) => {
+                Self::Malformed { source: source.to_owned(), problem: Problem::new(Cause::Invalid, path, message) }
+            }
+            None => Self::Template(compiler.field(path, source, field::text)),
+        }
+    }
+
+    fn render(&self, renderer: &mut Renderer) -> Option<String> {
+        match self {
+            Self::Plain(source) | Self::Malformed { source, .. } => Some(source.clone()),
+            Self::Template(field) => renderer.optional(Some(field)),
+        }
+    }
+}
+
+/// A label that gives null is left out, as long as the selector still demands some label of a pod.
+fn selector(labels: &Fields, expressions: &[api::Requirement], renderer: &mut Renderer) -> Selector {
     let failures = renderer.failures.len();
-    let value = renderer.value(field);
-    if value.is_none() && renderer.failures.len() == failures && !renderer.budget.exhausted() {
-        renderer.fail(field, "gives null, but cannot be left out; use `condition` to leave out the monitor".to_owned());
+    let pairs = renderer.map(labels);
+    let demands_label = !pairs.is_empty()
+        || expressions.iter().any(|requirement| matches!(requirement.operator, Operator::In | Operator::Exists));
+    if !demands_label
+        && !has_failed_since(failures, renderer)
+        && let Some((_, field)) = labels.first()
+    {
+        renderer.fail(field, NULL_SELECTOR.to_owned());
     }
-    value
+    Selector { match_expressions: expressions.to_vec(), ..Selector::from(pairs) }
 }
 
-/// Go prints a list as `[a b]`, which YAML would take for a list of one string.
+fn required_name(field: &Field<String>, renderer: &mut Renderer) -> Option<String> {
+    let failures = renderer.failures.len();
+    let name = renderer.value(field);
+    if name.is_none() && !has_failed_since(failures, renderer) {
+        renderer.fail(field, NULL_NAME.to_owned());
+    }
+    name
+}
+
+/// Tells a field that failed, and has been reported, from one that gave null.
+fn has_failed_since(failures: usize, renderer: &Renderer) -> bool {
+    renderer.failures.len() > failures || renderer.budget.exhausted()
+}
+
+// White space around these values is dropped, because a YAML block such as `name: |` ends in a line break.
+
+fn name(text: &str) -> Result<String, String> {
+    field::name(text.trim())
+}
+
+fn label_value(text: &str) -> Result<String, String> {
+    field::label(text.trim())
+}
+
+fn count(text: &str) -> Result<i32, String> {
+    field::count(text.trim())
+}
+
+/// Renders `forEach`. Go prints a list as `[a b]`, which is refused because YAML would read it as one string.
 fn entries(list: &Field<Vec<(Value, Value)>>, renderer: &mut Renderer) -> Vec<(Value, Value)> {
     let printed = renderer.budget.go_style;
-    match renderer.verbatim(list) {
-        Some(_) if renderer.budget.go_style > printed => {
-            renderer
-                .fail(list, "prints a list or map as Go does, which is not YAML; pass the value to toJson".to_owned());
-            Vec::new()
-        }
-        entries => entries.unwrap_or_default(),
+    let Some(entries) = renderer.verbatim(list) else { return Vec::new() };
+    if renderer.budget.go_style > printed {
+        renderer.fail(list, GO_STYLE.to_owned());
+        return Vec::new();
     }
+    entries
 }
 
 /// The `.Key` and `.Item` of each entry.
@@ -196,6 +299,6 @@ fn items(text: &str) -> Result<Vec<(Value, Value)>, String> {
         Some(Value::Null) => Ok(Vec::new()),
         Some(Value::Array(items)) => Ok((0_u32..).map(Value::from).zip(items).collect()),
         Some(Value::Object(entries)) => Ok(entries.into_iter().map(|(key, item)| (key.into(), item)).collect()),
-        _ => Err("must give a YAML or JSON list or map; pass the value to toJson".to_owned()),
+        _ => Err(NO_COLLECTION.to_owned()),
     }
 }

@@ -7,7 +7,7 @@ use kube::runtime::events::EventType;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use stackgate_model::{
-    Cause, Id, Kind,
+    Id, Kind,
     decide::children::Manifest,
     observed::{Existing, HelmRelease},
     release::{self, Attachment, Contents},
@@ -18,15 +18,29 @@ use super::{Context, api::Error, children::Children, queue::Next};
 
 pub const CONFLICT: &str = "MonitorConflict";
 
-/// The releases whose monitors are not as they should be, each with the reason and note of its last event.
+/// The releases whose monitors are not as they should be.
 #[derive(Default)]
-pub struct ReleaseProblems(Mutex<HashMap<Id, Trouble>>);
+pub struct ReleaseProblems(Mutex<HashMap<Id, ReleaseProblem>>);
 
-type Trouble = (&'static str, String);
+/// The reason and note of a Warning event.
+#[derive(Clone, PartialEq, Eq)]
+struct ReleaseProblem {
+    reason: &'static str,
+    note: String,
+}
 
 impl ReleaseProblems {
     pub fn reasons(&self) -> Vec<(Id, &'static str)> {
-        self.0.lock().iter().map(|(id, (reason, _))| (id.clone(), *reason)).collect()
+        self.0.lock().iter().map(|(id, problem)| (id.clone(), problem.reason)).collect()
+    }
+
+    /// Returns true if the release did not have this problem before.
+    fn record(&self, release: &Id, problem: &ReleaseProblem) -> bool {
+        self.0.lock().insert(release.clone(), problem.clone()).as_ref() != Some(problem)
+    }
+
+    fn clear(&self, release: &Id) {
+        self.0.lock().remove(release);
     }
 }
 
@@ -45,7 +59,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let owns = |existing: &Existing| existing.release.as_ref() == Some(id);
     let children = Children { context, api: context.api.clone(), owns: &owns };
     let Some(release) = context.observed().release(id) else {
-        context.release_problems.0.lock().remove(id);
+        context.release_problems.clear(id);
         return clean_up(&children, id).await;
     };
     if release.terminating {
@@ -55,33 +69,63 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     for source in release::sources(&release, context.observed()) {
         contents.extend(context.api.content(&source).await?.map(|content| (source, content.entries)));
     }
-    let (trouble, next) = match release::attach(&release, &contents, context.observed()) {
-        Ok(attachment) => match converge(&children, &release, &attachment).await {
-            Ok(()) if attachment.conflicts.is_empty() => (None, Next::OnChange),
-            // A name that is freed wakes it, unless that happens before the conflict is noted.
-            Ok(()) => {
-                (Some((CONFLICT, some_of(attachment.conflicts.values(), "; "))), Next::After(Duration::from_mins(1)))
-            }
-            Err(Error::Stale(_)) => return Err(Error::Stale(id.clone())),
-            Err(error) => (Some(("MonitorNotWritten", describe(&error, &release))), Next::Retry),
-        },
+    let (problem, next) = match release::attach(&release, &contents, context.observed()) {
+        Ok(attachment) => apply(&children, &release, &attachment).await?,
         Err(problems) => {
-            let reason = match problems.iter().next().map(|problem| problem.cause) {
-                _ if release.unreadable.is_some() => "Unreadable",
-                Some(Cause::Waiting) => "ValuesUnavailable",
-                _ => "RenderFailed",
-            };
-            (Some((reason, format!("its monitors stay as they are: {}", some_of(&problems, "; ")))), Next::OnChange)
+            let reason = release::failure_reason(&release, &problems);
+            let note = format!("its monitors stay as they are: {}", some_of(&problems, "; "));
+            (Some(ReleaseProblem { reason, note }), Next::OnChange)
         }
     };
-    let before = match &trouble {
-        Some(trouble) => context.release_problems.0.lock().insert(id.clone(), trouble.clone()),
-        None => context.release_problems.0.lock().remove(id),
+    let Some(problem) = problem else {
+        context.release_problems.clear(id);
+        return Ok(next);
     };
-    if let Some((reason, note)) = trouble.filter(|trouble| before.as_ref() != Some(trouble)) {
-        context.event(&reference(&release), EventType::Warning, reason, &note).await;
+    if context.release_problems.record(id, &problem) {
+        context.event(&reference(&release), EventType::Warning, problem.reason, &problem.note).await;
     }
     Ok(next)
+}
+
+async fn apply(
+    children: &Children<'_>,
+    release: &HelmRelease,
+    attachment: &Attachment,
+) -> Result<(Option<ReleaseProblem>, Next), Error> {
+    let context = children.context;
+    if release::needs_evidence(release, attachment, context.observed()) && !has_evidence(context, release).await? {
+        children.delete(&attachment.obsolete).await?;
+        let note = format!(
+            "it gets no monitors in namespace {:?} until a Service, ServiceAccount or Deployment there has the labels \
+             that Flux puts on this release's objects",
+            release.release_namespace()
+        );
+        return Ok((Some(ReleaseProblem { reason: "TargetNamespaceUnconfirmed", note }), Next::Retry));
+    }
+    match converge(children, release, attachment).await {
+        Ok(()) if attachment.conflicts.is_empty() => Ok((None, Next::OnChange)),
+        Ok(()) => {
+            let note = some_of(attachment.conflicts.values(), "; ");
+            // Deleting the other monitor wakes this release, but not if that happens before the conflict is recorded.
+            Ok((Some(ReleaseProblem { reason: CONFLICT, note }), Next::After(Duration::from_mins(1))))
+        }
+        Err(Error::Stale(_)) => Err(Error::Stale(release.id.clone())),
+        Err(error) => {
+            let note = describe(&error, release);
+            Ok((Some(ReleaseProblem { reason: "MonitorNotWritten", note }), Next::Retry))
+        }
+    }
+}
+
+/// Asks the API server, because the cache does not keep the labels of other people's objects.
+async fn has_evidence(context: &Context, release: &HelmRelease) -> Result<bool, Error> {
+    for kind in release::EVIDENCE_KINDS {
+        let objects = context.api.list(kind, release.release_namespace()).await?;
+        if objects.iter().any(|object| release::was_installed_by(release, object)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn converge(children: &Children<'_>, release: &HelmRelease, attachment: &Attachment) -> Result<(), Error> {
@@ -102,7 +146,7 @@ async fn converge(children: &Children<'_>, release: &HelmRelease, attachment: &A
     children.delete(&attachment.obsolete).await
 }
 
-/// The API server's words may repeat a monitor's name or labels, and so a value.
+/// The API server's message may repeat a monitor's name or labels, so it is left out if those may come from a Secret.
 fn describe(error: &Error, release: &HelmRelease) -> String {
     match error {
         _ if !release::is_confidential(release) => error.to_string(),
@@ -113,7 +157,8 @@ fn describe(error: &Error, release: &HelmRelease) -> String {
     }
 }
 
-/// Missing from the cache is not yet gone: Flux's list may have failed, or be behind.
+/// Deletes the monitors of a release that is gone. The API server has to confirm that, because the cache also lacks a
+/// release while the list of HelmReleases fails or lags.
 async fn clean_up(children: &Children<'_>, id: &Id) -> Result<Next, Error> {
     let context = children.context;
     let monitors = release::monitors_of(id, context.observed());

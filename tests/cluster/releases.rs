@@ -202,6 +202,54 @@ fn a_template_is_tried_on_live_releases_and_repeats_nothing_of_their_secrets() {
 }
 
 #[test]
+fn a_template_that_fails_on_its_own_defaults_is_refused_before_any_release_matches() {
+    let ns = shared().namespace("defaults");
+    let with = |fields: &str| {
+        let patch =
+            format!("{{release: {{defaults: {{p: small}}}}, monitors: [{{name: db, selector: {{a: b}}, {fields}}}]}}");
+        template(&unique("chart"), &patch).to_string()
+    };
+    ns.rejects(&with("labels: {preset: '{{ .Values.p | quote }}'}"), "spec.monitors[0].labels.preset", "drop `quote`");
+    ns.rejects(&with("replicas: '{{ .Values.p }}'"), "spec.monitors[0].replicas", r#""small" is not a count"#);
+    let warnings = ns.accepts(&with("replicas: '{{ .Values.size }}'"));
+    assert!(warnings.len() == 1 && warnings[0].contains(r#"no default for "size""#), "{warnings:?}");
+}
+
+#[test]
+fn monitors_take_what_real_charts_write() {
+    let ns = shared().namespace("real");
+    let chart = unique("chart");
+    let monitors = r#"{monitors: [{name: "{{ .Release.Name }}\n", kind: '{{ .Chart.Name }}', type: 'v{{ .Chart.AppVersion }}',
+        selector: {managed-by: '{{ .Release.Service }}', role: '{{ toJson .Values.role }}'}}]}"#;
+    ns.accepts(&template(&chart, monitors).to_string());
+    ns.create(&release("ws", &chart, "{}"));
+    let _flux = HelmController::start(&ns);
+    let type_ = format!("v{}", HelmController::APP_VERSION);
+    let monitor = ns.wait_until("workloadmonitor/ws", |monitor| monitor["spec"]["type"] == type_);
+    assert_eq!(monitor["spec"]["kind"], chart);
+    assert_eq!(monitor["spec"]["selector"], json!({"managed-by": "Helm"}));
+}
+
+#[test]
+fn a_status_alone_puts_no_monitor_into_another_namespace() {
+    let (ns, chart) = charted(shared(), "tenant");
+    let other = shared().namespace("other");
+    HelmController::install_into(&other, "db", other.name());
+    ns.create(&release("db", &chart, &format!("{{releaseName: db, targetNamespace: {other}}}")));
+    let time = "2026-01-01T00:00:00Z";
+    let revision = json!({
+        "version": 1, "status": "deployed", "name": "db", "namespace": other.name(), "chartName": chart,
+        "chartVersion": "1.0.0", "digest": "sha256:0", "configDigest": "sha256:0", "firstDeployed": time, "lastDeployed": time,
+    });
+    ns.patch("helmrelease/db/status", &json!({"status": {"history": [revision]}}));
+    assert!(wait_event(&ns, "db", "TargetNamespaceUnconfirmed").contains(other.name()));
+    assert_eq!(other.names("workloadmonitor", ""), [""; 0]);
+
+    other.patch("serviceaccount/db", &json!({"metadata": {"labels": {"helm.toolkit.fluxcd.io/namespace": ns.name()}}}));
+    wait_replicas(&other, "db", 1);
+}
+
+#[test]
 fn the_example_gives_a_quorum_and_a_monitor_per_worker() {
     assert_eq!(shared().accepts(include_str!("../../examples/flux-monitors.yaml")), [""; 0]);
     let ns = shared().within("accounting");
@@ -249,6 +297,7 @@ fn flux_may_come_fail_and_go_and_releases_may_change_while_stackgate_is_down() {
     drop(flux);
     ns.delete("helmrelease/deleted");
     let mut moved = ns.patch("helmrelease/moved", &json!({"spec": {"targetNamespace": far.name()}}));
+    HelmController::install_into(&ns, "moved", far.name());
     moved["status"]["history"][0]["namespace"] = far.name().into();
     ns.patch("helmrelease/moved/status", &json!({"status": moved["status"]}));
     let outage = cluster.proxy().inject(Requests::to("/helmreleases"), Fault::Status(404));

@@ -20,7 +20,9 @@ impl Admission {
         if affected.is_empty() {
             return Problems::default();
         }
-        let (total, mut found, mut tried) = (affected.len(), ReleaseImpact::default(), 0);
+        let total = affected.len();
+        let mut found = ReleaseImpact::default();
+        let mut tried = 0;
         let read = |id: Id| async move { (self.contents(edit.release_sources(&id, &*self.cache)).await, id) };
         let mut releases = pin!(stream::iter(affected).map(read).buffered(8));
         while let Ok(Some((contents, id))) = timeout_at(deadline, releases.next()).await
@@ -46,11 +48,12 @@ impl Admission {
         problems
     }
 
-    /// Renders the broken ones again on fresh reads, until there are enough to name.
+    /// Renders the broken releases again on fresh reads, until there are enough to name.
     async fn confirm_releases(&self, edit: &Edit, found: &mut ReleaseImpact, deadline: Instant) -> Option<Problem> {
-        let (suspects, mut confirmed): (Vec<Id>, _) = (found.impact.broken.keys().cloned().collect(), 0);
+        let suspects: Vec<Id> = found.impact.broken.keys().cloned().collect();
+        let mut confirmed = 0;
         for id in &suspects {
-            // Where two want one new name, only the second is broken, and only with the first in view.
+            // If two releases want the same new name, the conflict shows only when the first is rendered too.
             let again: Vec<&Id> = found.impact.rivals.get(id).into_iter().chain([id]).collect();
             let sources = |observed: &dyn Observed| -> BTreeSet<Id> {
                 again.iter().flat_map(|id| edit.release_sources(id, observed)).collect()
@@ -81,7 +84,7 @@ impl Admission {
         None
     }
 
-    /// None if one of them cannot be read.
+    /// Reads the ConfigMaps and Secrets. Returns `None` if one of them cannot be read.
     async fn contents(&self, sources: BTreeSet<Id>) -> Option<Contents> {
         let mut contents = Contents::new();
         for id in sources {

@@ -9,7 +9,7 @@ use crate::{
     wording::quoted,
 };
 
-/// With a warning for each source that does not exist, since a misspelt one would silently force nothing.
+/// Adds to [`check`] a warning for each source that does not exist, since a misspelt one would silently force nothing.
 pub(super) fn judge(digest: &ConfigDigest, observed: &dyn Observed) -> Problems {
     let mut problems = check(digest);
     if problems.refuses() {

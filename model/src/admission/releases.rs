@@ -10,15 +10,15 @@ use crate::{
     wording::{count, some_of},
 };
 
-/// It is built up release by release, so that only one's values are in memory at a time.
+/// The impact is built up release by release, so that only one release's values are in memory at a time.
 #[derive(Debug, Default)]
 pub struct ReleaseImpact {
     pub impact: Impact,
-    /// Those that would have fewer monitors, or others.
+    /// The releases that would lose a monitor.
     losing: BTreeSet<Id>,
-    /// Those whose values cannot be put together, with why.
+    /// The releases whose values are unavailable, each with the cause.
     untried: BTreeMap<Id, Problems>,
-    /// Who would get each monitor that does not exist yet.
+    /// For each monitor that does not exist yet, the release that would get it.
     new_monitors: BTreeMap<Id, Id>,
 }
 
@@ -26,10 +26,8 @@ impl Edit {
     /// The HelmReleases that have the edited Template before or after.
     pub fn affected_releases(&self, observed: &dyn Observed) -> Vec<Id> {
         let worlds = [self.before(observed), self.after(observed)];
-        if !worlds
-            .iter()
-            .any(|world| self.id.kind == Kind::Template && world.find(&Query::ReleaseTemplates).contains(&self.id))
-        {
+        let is_for_releases = || worlds.iter().any(|world| world.find(&Query::ReleaseTemplates).contains(&self.id));
+        if self.id.kind != Kind::Template || !is_for_releases() {
             return Vec::new();
         }
         let mut releases = observed.find(&Query::All(Kind::HelmRelease));
@@ -77,7 +75,8 @@ impl ReleaseImpact {
         for monitor in monitors.iter().filter(|monitor| observed.get(&monitor.id).is_none()) {
             if let Some(rival) = self.new_monitors.insert(monitor.id.clone(), id.clone()) {
                 let why = format!("and so would {}", rival.qualified());
-                conflicts.insert(monitor.id.clone(), release::conflict(&release, &monitor.id, &why));
+                let may_name = !release::is_confidential(&release);
+                conflicts.insert(monitor.id.clone(), release::conflict(&monitor.id, may_name, &why));
                 self.impact.rivals.insert(id.clone(), rival);
             }
         }

@@ -1,9 +1,29 @@
-//! What can be said of a Template only with the other Templates in view.
+//! The checks of a Template that only admission makes. They never make a stored Template invalid.
 
-use crate::{Blueprint, Cause, Observed, Path, Problems, api::VariableType, wording::suggest};
+use crate::{Blueprint, Cause, Observed, Path, Problems, api::VariableType, release, wording::suggest};
 
 pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
     let mut problems = blueprint.problems.clone();
+    let monitors = blueprint.release().or_else(|| blueprint.workload().map(|workload| &workload.monitors));
+    if let Some(monitors) = monitors {
+        problems.extend(monitors.malformed().cloned());
+    }
+    for mut problem in release::check_defaults(blueprint) {
+        if problem.cause == Cause::Unmatched {
+            if super::relaxed(&blueprint.template) {
+                problem.cause = Cause::Notice;
+            } else {
+                problem.message = format!("{} (If every release overrides them, {}.)", problem.message, super::RELAX);
+            }
+        }
+        problems.push(problem);
+    }
+    check_component_variables(blueprint, observed, &mut problems);
+    problems
+}
+
+/// Checks what is read of each `component` variable against the Template that the variable names.
+fn check_component_variables(blueprint: &Blueprint, observed: &dyn Observed, problems: &mut Problems) {
     let wired =
         blueprint.template.spec.variables.iter().filter(|(_, declared)| declared.type_ == VariableType::Component);
     for (variable, name) in wired.filter_map(|(variable, declared)| Some((variable, declared.template.as_ref()?))) {
@@ -19,7 +39,10 @@ pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems 
             problems.invalid(Path::new("spec.variables").field(variable).field("template"), message);
             continue;
         }
-        for (at, input) in blueprint.reads.iter().filter(|_| spec.unreadable.is_none()) {
+        if spec.unreadable.is_some() {
+            continue;
+        }
+        for (at, input) in &blueprint.reads {
             let steps: Vec<&str> = input.iter().map(String::as_str).collect();
             match steps[..] {
                 ["Variables", read, "Keys", key, ..]
@@ -41,7 +64,6 @@ pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems 
             }
         }
     }
-    problems
 }
 
 #[cfg(test)]

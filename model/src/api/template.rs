@@ -393,9 +393,9 @@ pub struct Monitor {
     pub condition: Option<Scalar>,
     /// A template that gives a YAML or JSON list or map. One monitor is made per entry, with `.Key` and `.Item`.
     pub for_each: Option<String>,
-    /// What is monitored, such as `postgres`.
+    /// What is monitored, such as `postgres`. A template.
     pub kind: Option<String>,
-    /// Its part in the whole, such as `primary`.
+    /// Its part in the whole, such as `primary`. A template.
     #[serde(rename = "type")]
     pub type_: Option<String>,
 }

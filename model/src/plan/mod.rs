@@ -145,7 +145,7 @@ pub(crate) struct Workload {
     service: service::Template,
     pods: deployment::Template,
     ingress: ingress::Template,
-    monitors: Monitors,
+    pub(crate) monitors: Monitors,
 }
 
 impl Workload {

@@ -1,15 +1,19 @@
 //! `release` Templates: which one a Flux HelmRelease gets, and the monitors that follow from it.
 
+mod defaults;
+mod render;
 mod set;
+mod target_namespace;
 mod template;
 #[cfg(test)]
 pub(crate) mod tests;
 mod values;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
+pub(crate) use defaults::check as check_defaults;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::json;
+pub use target_namespace::{EVIDENCE_KINDS, needs_evidence, was_installed_by};
 pub(crate) use template::compile;
 pub use template::matching;
 pub use values::Contents;
@@ -17,10 +21,8 @@ pub use values::Contents;
 use crate::{
     Blueprint, Cause, Id, Kind, Observed, Problem, Problems,
     api::{Stored, WorkloadMonitor},
-    field::Renderer,
     labels,
-    language::{Failure, Scope},
-    monitors::{Monitors, Rendered},
+    monitors::Rendered,
     observed::{Existing, HelmRelease, Query},
     plan::{Child, Object},
 };
@@ -34,7 +36,7 @@ pub struct Attachment {
     pub obsolete: Vec<Arc<Existing>>,
 }
 
-/// The monitors that were made for a HelmRelease, which may be gone.
+/// The monitors that were made for a HelmRelease. The HelmRelease itself may be gone.
 pub fn monitors_of(release: &Id, observed: &dyn Observed) -> Vec<Arc<Existing>> {
     let all = observed.find(&Query::Children(release.clone()));
     let ours = |monitor: &Arc<Existing>| monitor.release.as_ref() == Some(release) && !monitor.terminating;
@@ -43,7 +45,10 @@ pub fn monitors_of(release: &Id, observed: &dyn Observed) -> Vec<Arc<Existing>> 
 
 /// The ConfigMaps and Secrets whose content [`attach`] needs.
 pub fn sources(release: &HelmRelease, observed: &dyn Observed) -> Vec<Id> {
-    let mut sources: Vec<Id> = matching(release, observed).into_iter().flat_map(|_| release.sources()).collect();
+    if matching(release, observed).is_none() {
+        return Vec::new();
+    }
+    let mut sources: Vec<Id> = release.sources().collect();
     // No object has a malformed name, and it must not become part of a URL.
     sources.retain(|source| crate::syntax::subdomain(&source.name).is_ok());
     sources.sort();
@@ -51,7 +56,8 @@ pub fn sources(release: &HelmRelease, observed: &dyn Observed) -> Vec<Id> {
     sources
 }
 
-/// With problems, the monitors must stay as they are. Those about `valuesFrom` have the cause [`Cause::Waiting`].
+/// Works out a HelmRelease's monitors. On an error they must stay as they are. Problems with `valuesFrom`
+/// have the cause [`Cause::Waiting`].
 pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observed) -> Result<Attachment, Problems> {
     if let Some(problem) = &release.unreadable {
         return Err(problem.clone().into());
@@ -63,16 +69,18 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
     let Some(blueprint) = unreadable.or_else(|| matching(release, observed)) else {
         return Ok(Attachment { obsolete, ..Attachment::default() });
     };
-    let rendered = render(release, &blueprint, contents)?;
+    let rendered = render::monitors(release, &blueprint, contents)?;
 
-    // Naming a namespace takes no rights there. Installing into it does.
-    let (target, installed) = (release.release_namespace(), release.deployed().map(|revision| &*revision.namespace));
+    // Anyone may name a `targetNamespace`, so monitors go there only once Flux reports an install there.
+    let target = release.release_namespace();
+    let installed = release.deployed().map(|revision| &*revision.namespace);
     if target != &*release.id.namespace && installed != Some(target) {
         obsolete.retain(|monitor| ![Some(target), installed].contains(&Some(&monitor.id.namespace)));
         return Ok(Attachment { obsolete, ..Attachment::default() });
     }
     obsolete.retain(|monitor| &*monitor.id.namespace != target || !rendered.contains_key(&*monitor.id.name));
     let mut attachment = Attachment { obsolete, ..Attachment::default() };
+    let public_names = LazyCell::new(|| render::without_secrets(release, &blueprint, contents).0);
     for (name, monitor) in rendered {
         let id = Kind::WorkloadMonitor.id(target, &name);
         match observed.existing(&id).filter(|existing| existing.release.as_ref() != Some(&release.id)) {
@@ -82,7 +90,8 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
                     Some(owner) => format!("belongs to {} {}", owner.kind, owner.qualified()),
                     None => "exists and is someone else's".to_owned(),
                 };
-                attachment.conflicts.insert(id.clone(), conflict(release, &id, &format!("which {whose}")));
+                let may_name = !is_confidential(release) || public_names.contains_key(&name);
+                attachment.conflicts.insert(id.clone(), conflict(&id, may_name, &format!("which {whose}")));
             }
         }
     }
@@ -94,55 +103,22 @@ pub fn is_confidential(release: &HelmRelease) -> bool {
     release.sources().any(|source| source.kind == Kind::Secret)
 }
 
-pub(crate) fn conflict(release: &HelmRelease, monitor: &Id, why: &str) -> Problem {
-    let monitor = if is_confidential(release) { "a WorkloadMonitor's name".to_owned() } else { monitor.to_string() };
+/// The reason of the event and metric for a HelmRelease that [`attach`] has failed for.
+pub fn failure_reason(release: &HelmRelease, problems: &Problems) -> &'static str {
+    if release.unreadable.is_some() {
+        "Unreadable"
+    } else if problems.iter().any(|problem| problem.cause == Cause::Waiting) {
+        "ValuesUnavailable"
+    } else {
+        "RenderFailed"
+    }
+}
+
+/// `may_name` is false if the monitor's name may have come from a Secret.
+pub(crate) fn conflict(monitor: &Id, may_name: bool, why: &str) -> Problem {
+    let monitor = if may_name { monitor.to_string() } else { "a WorkloadMonitor's name".to_owned() };
     let message = format!("it needs {monitor}, {why}; the Template should put .Release.Name in the monitor's name");
     Problem::new(Cause::Conflict, "spec.monitors", message)
-}
-
-fn render(
-    release: &HelmRelease,
-    blueprint: &Blueprint,
-    contents: &Contents,
-) -> Result<BTreeMap<String, Rendered>, Problems> {
-    let in_template = |Problem { path, message, cause }| {
-        Problem::new(cause, path, format!("{message} (in Template {:?})", blueprint.name()))
-    };
-    let Some(monitors) = blueprint.release() else {
-        return Err(blueprint.problems.refusals().cloned().map(in_template).collect());
-    };
-    let (rendered, failures) = run(monitors, release, blueprint, contents, true)?;
-    if failures.is_empty() {
-        return Ok(rendered);
-    }
-    // A message that is the same without the Secrets holds nothing of them.
-    let harmless = is_confidential(release)
-        .then(|| run(monitors, release, blueprint, contents, false).map(|(_, failures)| failures).unwrap_or_default());
-    let problem = |Failure { path, message, .. }| {
-        let shown = harmless.as_ref().is_none_or(|all| all.iter().any(|f| f.path == path && f.message == message));
-        let hidden =
-            "cannot be rendered; the cause is not shown, since it may repeat a value from a Secret in valuesFrom";
-        in_template(Problem::new(Cause::Invalid, path, if shown { message } else { hidden.to_owned() }))
-    };
-    Err(failures.into_iter().map(problem).collect())
-}
-
-fn run(
-    monitors: &Monitors,
-    release: &HelmRelease,
-    blueprint: &Blueprint,
-    contents: &Contents,
-    with_secrets: bool,
-) -> Result<(BTreeMap<String, Rendered>, Vec<Failure>), Problem> {
-    let defaults = blueprint.template.spec.release.as_ref().and_then(|release| release.defaults.clone());
-    let (chart, version) = release.chart();
-    let mut renderer = Renderer::new(Scope::new(json!({
-        "Release": {"Name": release.release_name(), "Namespace": release.release_namespace()},
-        "Chart": {"Name": chart, "Version": version},
-        "Values": values::merged(defaults.unwrap_or_default(), release, contents, with_secrets)?,
-    })));
-    let rendered = monitors.render(&BTreeMap::new(), Some(version), &mut renderer);
-    Ok((rendered, renderer.failures))
 }
 
 fn child(id: Id, Rendered { mut labels, spec }: Rendered, release: &HelmRelease, blueprint: &Blueprint) -> Child {

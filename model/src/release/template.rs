@@ -15,9 +15,9 @@ use crate::{
 
 pub fn compile(spec: &TemplateSpec, release: &Release, compiler: &mut Compiler) -> Monitors {
     check(spec, release, &mut compiler.problems);
-    let fields = |names: [&str; 2]| Shape::Fields(names.map(|name| (name.to_owned(), Shape::Scalar)).into());
-    compiler.offer("Release", Some(fields(["Name", "Namespace"])));
-    compiler.offer("Chart", Some(fields(["Name", "Version"])));
+    let fields = |names: [&str; 3]| Shape::Fields(names.map(|name| (name.to_owned(), Shape::Scalar)).into());
+    compiler.offer("Release", Some(fields(["Name", "Namespace", "Service"])));
+    compiler.offer("Chart", Some(fields(["Name", "Version", "AppVersion"])));
     compiler.offer("Values", Some(hinted(release.defaults.as_ref().unwrap_or(&Map::new()))));
     Monitors::compile(&spec.monitors, false, compiler)
 }
@@ -66,8 +66,10 @@ fn check(spec: &TemplateSpec, release: &Release, problems: &mut Problems) {
         ("spec.keys", !spec.keys.is_empty()),
         ("spec.storage", !spec.storage.is_empty()),
     ];
-    for (field, _) in for_components.into_iter().filter(|(_, set)| *set) {
-        problems.invalid(field, "is for Components, and means nothing beside `release`; remove it");
+    for (field, is_set) in for_components {
+        if is_set {
+            problems.invalid(field, "is for Components, and means nothing beside `release`; remove it");
+        }
     }
 }
 

@@ -111,9 +111,107 @@ fn a_list_that_is_printed_as_go_does_is_refused_rather_than_misread() {
 
 #[test]
 fn a_selector_that_fails_gives_no_monitor_rather_than_a_wider_one() {
-    for label in ["{{ .Values.role }}", "{{ toJson .Values.role }}"] {
-        let said = summary(&format!("[{{name: a, selector: {{a: b, role: '{label}'}}}}]"), "{}");
+    let role = "role: '{{ toJson .Values.role }}'";
+    for selector in [
+        "a: b, role: '{{ .Values.role }}'".to_owned(),
+        role.to_owned(),
+        format!("{role}, matchExpressions: [{{key: a, operator: DoesNotExist}}]"),
+    ] {
+        let said = summary(&format!("[{{name: a, selector: {{{selector}}}}}]"), "{}");
         assert!(said.starts_with("spec.monitors[0].selector.role: "), "{said}");
+    }
+}
+
+fn only_monitor(world: &World) -> Value {
+    objects(&attached(world, "db", &Contents::new()).unwrap()).remove(0)
+}
+
+#[test]
+fn a_selector_label_that_gives_null_is_left_out() {
+    let world = world("[{name: a, selector: {a: b, role: '{{ toJson .Values.role }}'}}]", "{}");
+    assert_eq!(only_monitor(&world)["spec"]["selector"], json!({"a": "b"}));
+}
+
+#[test]
+fn the_line_break_of_a_yaml_block_is_dropped() {
+    let monitors =
+        r#"[{name: "{{ .Release.Name }}\n", selector: {a: "b\n"}, labels: {c: "{{ .Values.n }}\n"}, replicas: "2\n"}]"#;
+    let monitor = only_monitor(&world(monitors, "{}"));
+    assert_eq!((&monitor["metadata"]["name"], &monitor["metadata"]["labels"]["c"]), (&json!("db"), &json!("1")));
+    assert_eq!(monitor["spec"], json!({"selector": {"a": "b"}, "replicas": 2}));
+}
+
+#[test]
+fn a_kind_that_is_no_valid_template_is_refused_but_still_copied_once_stored() {
+    let monitors = "[{name: a, selector: {a: b}, kind: '{{ .Nope }}', type: '{{ open'}]";
+    World::default().rejects(&template("t", "{prefix: db}", monitors), "spec.monitors[0].kind", r#"no field "Nope""#);
+    World::default().rejects(&template("t", "{prefix: db}", monitors), "spec.monitors[0].type", "does not parse");
+    let monitor = only_monitor(&world(monitors, "{}"));
+    assert_eq!((&monitor["spec"]["kind"], &monitor["spec"]["type"]), (&json!("{{ .Nope }}"), &json!("{{ open")));
+}
+
+#[test]
+fn a_template_is_tried_on_its_own_defaults() {
+    let with = |fields: &str| {
+        let release = "{prefix: shard-, defaults: {p: small, blank: '', eula: false, pools: [{}]}}";
+        template("t", release, &format!("[{{name: a, selector: {{a: b}}, {fields}}}]"))
+    };
+    let world = World::default();
+    for (fields, field, part) in [
+        ("replicas: '{{ .Values.p }}'", "replicas", r#"release.defaults: "small" is not a count"#),
+        ("labels: {a: '{{ .Release.Name }}!'}", "labels.a", "not a valid label value"),
+        ("labels: {a: '{{ .Values.p | quote }}'}", "labels.a", "drop `quote`"),
+        ("labels: {a: '{{ quote .Values.p }}'}", "labels.a", "drop `quote`"),
+        ("condition: 'no', replicas: '{{ .Values.size | quote }}'", "replicas", "drop `quote`"),
+    ] {
+        world.rejects(&with(fields), &format!("spec.monitors[0].{field}"), part);
+        assert!(!World::of(&with(fields)).observed().template("t").unwrap().problems.refuses(), "{fields}");
+    }
+    for fields in [
+        "replicas: '{{ .Values.size }}'",
+        r#"replicas: '{{ required "set it" .Values.size }}'"#,
+        r#"replicas: '{{ required "set it" .Values.blank }}'"#,
+        r#"replicas: '{{ required "set it" (index .Values "a-b") }}'"#,
+        r#"replicas: '{{ .Release.Name | trimPrefix "shard-" }}'"#,
+    ] {
+        let warnings = world.accepts(&with(fields)).to_string();
+        assert!(!warnings.contains("fails with"), "{warnings}");
+    }
+    let relaxed =
+        with("replicas: '{{ .Values.p }}'").replacen('}', ", annotations: {stackgate.dev/admission: warn}}", 1);
+    for doubtful in [
+        relaxed,
+        with("forEach: '{{ toJson .Values.pools }}', replicas: '{{ .Item.min }}'"),
+        with(r#"replicas: '{{ if not .Values.eula }}{{ fail "accept it" }}{{ end }}'"#),
+    ] {
+        assert!(
+            world.accepts(&doubtful).to_string().contains("fails with the values of release.defaults"),
+            "{doubtful}"
+        );
+    }
+}
+
+#[test]
+fn a_failure_that_holds_nothing_of_a_secret_is_shown_although_the_secret_enables_the_monitor() {
+    let secret = contents(&[(Kind::Secret, "s", "values.yaml", "{enabled: true}")]);
+    let monitors = "[{name: 'm-{{ .Key }}', selector: {a: b}, forEach: '{{ toJson .Values.pools }}',
+        condition: '{{ .Values.enabled | default false }}', minReplicas: '{{ .Item.min }}'}]";
+    for (pool, expected) in [("{}", ".Item.min has no value"), ("{min: few}", r#""few" is not a count"#)] {
+        let spec = format!("{{values: {{pools: [{pool}]}}, valuesFrom: [{{kind: Secret, name: s}}]}}");
+        let said = attached(&world(monitors, &spec), "db", &secret).unwrap_err().to_string();
+        assert!(said.contains(expected), "{said}");
+    }
+}
+
+#[test]
+fn a_conflict_names_the_monitor_unless_its_name_is_from_a_secret() {
+    let secret = contents(&[(Kind::Secret, "s", "values.yaml", "{pw: taken}")]);
+    for (name, is_named) in [("taken", true), ("{{ .Values.pw }}", false)] {
+        let world =
+            world(&format!("[{{name: '{name}', selector: {{a: b}}}}]"), "{valuesFrom: [{kind: Secret, name: s}]}")
+                .with("{kind: WorkloadMonitor, metadata: {name: taken}, spec: {selector: {a: b}}}");
+        let (_, conflict) = attached(&world, "db", &secret).unwrap().conflicts.pop_first().unwrap();
+        assert_eq!(conflict.message.contains("taken"), is_named, "{conflict}");
     }
 }
 
@@ -309,7 +407,7 @@ fn a_release_template_is_checked_by_itself() {
     let warnings = world.accepts(&template("t", "{chart: c, defaults: {free: {}, db: {size: 1}}}", monitors));
     assert_eq!(
         warnings.to_string(),
-        r#"spec.monitors[0].kind: is plain text and is not rendered; `labels` take templates; spec.monitors[0].name: .Values.db has no default for "szie"; did you mean "size"?"#
+        r#"spec.monitors[0].name: .Values.db has no default for "szie"; did you mean "size"?"#
     );
 }
 

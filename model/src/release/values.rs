@@ -17,14 +17,15 @@ pub type Contents = BTreeMap<Id, Entries>;
 
 type Values = Map<String, Value>;
 
-/// No problem repeats anything that a source holds.
+/// Merges the values as Flux and Helm do. The error never repeats anything that a source holds.
 pub fn merged(
     mut defaults: Values,
     release: &HelmRelease,
     contents: &Contents,
     with_secrets: bool,
 ) -> Result<Values, Problem> {
-    let (mut given, mut inline) = (Values::new(), inline(release)?);
+    let mut given = Values::new();
+    let mut inline = inline(release)?;
     for (index, (reference, id)) in release.spec.values_from.iter().zip(release.sources()).enumerate() {
         if with_secrets || id.kind != Kind::Secret {
             add(&mut given, &mut inline, reference, &id, contents)
