@@ -7,7 +7,7 @@ export RUST_TEST_THREADS
 TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
 .PHONY: image manifests test-e2e test-install test-kind test-node
-.PHONY: bench build cert-manager-types demo fuzz lint soak test
+.PHONY: baseline bench build cert-manager-types demo fuzz lint semver soak test
 
 build:
 	cargo build --workspace --locked
@@ -15,8 +15,16 @@ build:
 demo: build
 	@"$(TARGET)/debug/stackgate-demo" "$(TARGET)/debug/stackgate" examples/shop.yaml
 
-test:
+test: baseline
 	cargo test --workspace --locked --no-fail-fast
+
+# The upgrade test would build this itself, but then the compiler would slow down the tests beside it.
+baseline:
+	scripts/baseline binary
+
+# Needs cargo-semver-checks, in the version that .ci/run installs.
+semver:
+	scripts/check-semver
 
 # PARTS chooses among admission, scale and pods; see docs/performance.md.
 bench:
