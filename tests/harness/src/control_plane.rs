@@ -1,6 +1,6 @@
 //! Real etcd, kube-apiserver and kube-controller-manager on loopback.
 
-use std::{ops::Deref, path::PathBuf, sync::Arc};
+use std::{fs, ops::Deref, path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
@@ -9,8 +9,10 @@ use serde_json::json;
 
 use crate::{
     audit::{self, Audit},
+    balancer::EGRESS_CONFIG,
     cluster::Cluster,
     evidence::tail,
+    kubectl::Output,
     kubelet::Kubelet,
     port::Port,
     request::in_time,
@@ -25,9 +27,10 @@ pub struct ControlPlane {
     pub kubelet: Kubelet,
     controllers: Mutex<Option<Process>>,
     api_server: Mutex<Process>,
-    _etcd: Process,
+    etcd: Mutex<Process>,
     cluster: Cluster,
     ports: Ports,
+    egress: bool,
     _slot: Option<Arc<Slot>>,
 }
 
@@ -47,19 +50,21 @@ impl ControlPlane {
 
     /// Lighter, but with no pods for Deployments, garbage collection or namespace deletion.
     pub fn without_controllers() -> Self {
-        Self::launch(Some(Slot::take()), true)
+        Self::launch(Some(Slot::take()), true, false)
     }
 
-    pub(crate) fn launch(slot: Option<Arc<Slot>>, audit: bool) -> Self {
+    /// With `egress`, the API server calls webhooks by way of a [`Balancer`](crate::balancer::Balancer).
+    pub(crate) fn launch(slot: Option<Arc<Slot>>, audit: bool, egress: bool) -> Self {
         let sandbox = Arc::new(Sandbox::create());
         let ports = Ports { api: Port::reserve(), etcd: Port::reserve(), etcd_peer: Port::reserve() };
         let ca = write_keys(&sandbox).expect("generate the control plane's keys");
         let token = admin_token();
         sandbox.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
         sandbox.write("audit-policy.yaml", if audit { audit::POLICY } else { audit::NO_POLICY });
+        sandbox.write("egress.yaml", EGRESS_CONFIG);
 
         let etcd = start_etcd(&sandbox, &ports);
-        let api_server = start_api_server(&sandbox, &ports);
+        let api_server = start_api_server(&sandbox, &ports, egress);
         let server = json!({
             "server": format!("https://{}", ports.api),
             "certificate-authority-data": BASE64_STANDARD.encode(ca),
@@ -70,9 +75,10 @@ impl ControlPlane {
             kubelet: Kubelet::start(&cluster),
             controllers: Mutex::default(),
             api_server: Mutex::new(api_server),
-            _etcd: etcd,
+            etcd: Mutex::new(etcd),
             cluster,
             ports,
+            egress,
             _slot: slot,
         }
     }
@@ -109,8 +115,32 @@ impl ControlPlane {
     pub fn restart_api_server(&self) {
         let mut api_server = self.api_server.lock();
         api_server.kill();
-        *api_server = start_api_server(self.sandbox(), &self.ports);
+        *api_server = start_api_server(self.sandbox(), &self.ports, self.egress);
         wait_ready(self, &[&api_server]);
+    }
+
+    /// Saves etcd's data for [`restore_etcd`](Self::restore_etcd). The API server runs on, and its watches with it.
+    pub fn snapshot_etcd(&self) {
+        let mut etcd = self.etcd.lock();
+        etcd.stop();
+        let mut copy = self.sandbox().command("cp");
+        Output::of(copy.args(["-R", "etcd", "etcd-snapshot"]).current_dir(self.sandbox().path()), "").succeeded();
+        *etcd = start_etcd(self.sandbox(), &self.ports);
+        wait_ready(self, &[&etcd]);
+    }
+
+    /// Stops the API server, takes etcd back to the snapshot and its revision, and starts the API server again.
+    ///
+    /// The controller-manager and the played kubelet are not told, so use it without controllers.
+    pub fn restore_etcd(&self) {
+        self.stop_api_server();
+        let mut etcd = self.etcd.lock();
+        etcd.kill();
+        let data = self.sandbox().path().join("etcd");
+        fs::remove_dir_all(&data).expect("remove etcd's data");
+        fs::rename(self.sandbox().path().join("etcd-snapshot"), &data).expect("find a snapshot");
+        *etcd = start_etcd(self.sandbox(), &self.ports);
+        self.restart_api_server();
     }
 
     /// Stackgate's requests since the control plane started.
@@ -159,10 +189,12 @@ fn start_etcd(sandbox: &Sandbox, Ports { etcd, etcd_peer, .. }: &Ports) -> Proce
     spawn(sandbox, Tool::Etcd, &flags)
 }
 
-fn start_api_server(sandbox: &Sandbox, Ports { api, etcd, .. }: &Ports) -> Process {
-    let flags = [
-        &format!("--etcd-servers=http://{etcd}"),
-        &format!("--secure-port={}", api.address().port()),
+fn start_api_server(sandbox: &Sandbox, Ports { api, etcd, .. }: &Ports, egress: bool) -> Process {
+    let etcd_servers = format!("--etcd-servers=http://{etcd}");
+    let secure_port = format!("--secure-port={}", api.address().port());
+    let mut flags = vec![
+        etcd_servers.as_str(),
+        secure_port.as_str(),
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",
@@ -181,6 +213,9 @@ fn start_api_server(sandbox: &Sandbox, Ports { api, etcd, .. }: &Ports) -> Proce
         // In MB. Rotation would lose an `Audit`'s place.
         "--audit-log-maxsize=100000",
     ];
+    if egress {
+        flags.push("--egress-selector-config-file=egress.yaml");
+    }
     spawn(sandbox, Tool::KubeApiserver, &flags)
 }
 

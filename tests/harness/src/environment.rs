@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use crate::{control_plane::ControlPlane, proxy::Proxy, slots::Slot, stackgate::Stackgate};
+use crate::{cluster::Cluster, control_plane::ControlPlane, proxy::Proxy, slots::Slot, stackgate::Stackgate};
 
 const DEFAULT_NAMESPACE: &str = "stackgate-system";
 
@@ -45,6 +45,7 @@ pub struct Setup {
     pub(crate) serve_flags: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) balancer: bool,
+    pub(crate) installer: Option<fn(&Cluster)>,
     proxy: bool,
     crds: Vec<String>,
     controllers: bool,
@@ -61,6 +62,7 @@ impl Setup {
             serve_flags: Vec::new(),
             env: Vec::new(),
             balancer: false,
+            installer: None,
             proxy: false,
             crds: Vec::new(),
             controllers: true,
@@ -111,6 +113,13 @@ impl Setup {
         self
     }
 
+    /// Has `install` apply manifests or a chart that are made for running in the cluster. The API server then calls
+    /// the replicas through their Service, and each starts with the arguments that the Deployment has at that time.
+    pub fn installed_by(mut self, install: fn(&Cluster)) -> Self {
+        self.installer = Some(install);
+        self.with_balancer()
+    }
+
     /// See [`ControlPlane::without_controllers`].
     pub fn without_controllers(mut self) -> Self {
         self.controllers = false;
@@ -136,7 +145,7 @@ impl Setup {
     }
 
     fn launch(&self, slot: Option<Arc<Slot>>) -> Environment {
-        let plane = ControlPlane::launch(slot, self.audit);
+        let plane = ControlPlane::launch(slot, self.audit, self.installer.is_some());
         for crd in &self.crds {
             plane.install_crd(crd);
         }

@@ -1,6 +1,12 @@
 //! One `stackgate serve` process.
 
-use std::{fs, net::SocketAddr, path::PathBuf, process::ExitStatus, sync::Arc};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    sync::Arc,
+};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -21,18 +27,21 @@ use crate::{
 pub struct Replica {
     process: Mutex<Option<Arc<Process>>>,
     install: Arc<Install>,
+    binary: PathBuf,
     name: String,
     webhook: Arc<Port>,
     ops: Arc<Port>,
 }
 
 impl Replica {
-    pub(crate) fn new(install: Arc<Install>, webhook: Port) -> Self {
-        let (webhook, ops) = (Arc::new(webhook), Arc::new(Port::reserve()));
+    pub(crate) fn new(install: Arc<Install>, binary: &Path, webhook: Port) -> Self {
+        let webhook = Arc::new(webhook);
+        let ops = Arc::new(Port::reserve());
         if let Some(balancer) = &install.balancer {
             balancer.add(webhook.clone(), ops.clone());
         }
-        Self { process: Mutex::default(), install, name: format!("stackgate-{}", random(4)), webhook, ops }
+        let name = format!("stackgate-{}", random(4));
+        Self { process: Mutex::default(), install, binary: binary.to_owned(), name, webhook, ops }
     }
 
     /// Starts it, and waits for `/readyz` and until the API server's calls to the webhook succeed.
@@ -49,7 +58,7 @@ impl Replica {
         let mut process = self.process.lock();
         assert!(process.as_ref().is_none_or(|old| old.exit_status().is_some()), "{} runs already", self.name);
         self.show_log_on_failure();
-        let mut command = self.install.serve();
+        let mut command = self.install.serve(&self.binary);
         command.arg(format!("--listen={}", self.webhook)).arg(format!("--ops-listen={}", self.ops)).args(flags);
         *process = Some(Arc::new(self.install.admin.sandbox().spawn(&self.name, &mut command)));
     }
@@ -76,9 +85,13 @@ impl Replica {
         self.process().signal(Signal::TERM);
     }
 
-    /// Sends SIGKILL and waits for the end.
+    /// Sends SIGKILL, waits for the end, and frees the Lease if it held that, to spare the test the wait for its expiry.
+    /// `process().kill()` leaves the Lease alone.
     pub fn kill(&self) {
         self.process().kill();
+        let logs = self.logs();
+        let was_us = |holder: &str| logs.lines().any(|line| line.contains("starting") && line.contains(holder));
+        drop(self.install.free_lease(was_us));
     }
 
     /// [`stop`](Self::stop), unless it has ended, then [`start`](Self::start).

@@ -1,6 +1,6 @@
 //! Stackgate, installed from its own manifests and run under its own ServiceAccount.
 
-use std::{ops::Deref, process::Command, sync::Arc};
+use std::{ops::Deref, path::Path, process::Command, sync::Arc};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -33,12 +33,17 @@ impl Stackgate {
     /// Applies `stackgate manifests`, and starts nothing.
     pub(crate) fn install(plane: &ControlPlane, proxy: Option<&Proxy>, setup: &Setup) -> Self {
         let webhook = Port::reserve();
-        let balancer = setup.balancer.then(Balancer::start);
+        let balancer = setup.balancer.then(|| Balancer::start(plane.sandbox()));
         let url = format!("https://{}", balancer.as_ref().map_or(&webhook, |balancer| &balancer.port));
-        let mut command = plane.sandbox().command(&setup.binary);
-        command.args(["manifests", "--url", &url]).args(setup.namespace_flag()).args(&setup.manifests_flags);
-        let manifests = Output::of(&mut command, "").succeeded().stdout;
-        plane.install(&manifests);
+        let mut manifests = String::new();
+        if let Some(install) = setup.installer {
+            install(plane);
+        } else {
+            let mut command = plane.sandbox().command(&setup.binary);
+            command.args(["manifests", "--url", &url]).args(setup.namespace_flag()).args(&setup.manifests_flags);
+            manifests = Output::of(&mut command, "").succeeded().stdout;
+            plane.install(&manifests);
+        }
         plane.installed.get_or_init(|| Checker { binary: setup.binary.clone(), namespace: setup.namespace.clone() });
 
         let mut account = plane.within(&setup.namespace).as_service_account("stackgate");
@@ -53,12 +58,17 @@ impl Stackgate {
             Err(error) if error.to_string().contains("failed calling webhook") => Ok(()),
             other => Err(format!("{other:?}")),
         });
-        Self { first: Replica::new(install.clone(), webhook), install }
+        Self { first: Replica::new(install.clone(), &setup.binary, webhook), install }
     }
 
     /// Another replica with ports of its own, not yet started.
     pub fn replica(&self) -> Replica {
-        Replica::new(self.install.clone(), Port::reserve())
+        self.replica_of(&self.install.setup.binary)
+    }
+
+    /// The same from another binary, for an upgrade.
+    pub fn replica_of(&self, binary: impl AsRef<Path>) -> Replica {
+        Replica::new(self.install.clone(), binary.as_ref(), Port::reserve())
     }
 
     /// Waits until the API server's calls to the webhook succeed.
@@ -72,7 +82,7 @@ impl Stackgate {
         &self.install.url
     }
 
-    /// The YAML that was installed.
+    /// The YAML that was installed, unless the test has [installed it itself](Setup::installed_by).
     pub fn manifests(&self) -> &str {
         &self.install.manifests
     }
@@ -97,12 +107,35 @@ impl Deref for Stackgate {
 }
 
 impl Install {
-    pub fn serve(&self) -> Command {
+    pub fn serve(&self, binary: &Path) -> Command {
         let setup = &self.setup;
-        let mut command = self.account.command(&setup.binary);
-        command.args(["serve", "--url", &self.url]).args(setup.namespace_flag()).args(&setup.serve_flags);
-        command.env("NO_COLOR", "1").envs(setup.env.clone());
+        let mut command = self.account.command(binary);
+        if setup.installer.is_some() {
+            command.args(self.deployment_args());
+        } else {
+            command.args(["serve", "--url", &self.url]).args(setup.namespace_flag());
+        }
+        command.args(&setup.serve_flags).env("NO_COLOR", "1").envs(setup.env.clone());
         command
+    }
+
+    fn deployment_args(&self) -> Vec<String> {
+        let mut deployment = self.admin.within(&self.setup.namespace).get("deployment/stackgate");
+        let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].take();
+        serde_json::from_value(args).expect("the Deployment has arguments")
+    }
+
+    /// Frees the Lease if its holder is one that `is_dead`. If that fails, the Lease expires as it would anyway.
+    pub fn free_lease(&self, is_dead: impl Fn(&str) -> bool) -> Result<()> {
+        let system = self.admin.within(&self.setup.namespace);
+        for lease in system.try_list("leases", Some(system.name()), "app.kubernetes.io/name=stackgate")? {
+            if lease["spec"]["holderIdentity"].as_str().is_some_and(&is_dead) {
+                let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
+                system
+                    .try_patch("lease/stackgate", &json!({"metadata": metadata, "spec": {"holderIdentity": null}}))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn ca_bundle(&self) -> Vec<u8> {
