@@ -1,12 +1,13 @@
 //! What every replica knows of the cluster: one [`Snapshot`], kept current by watches.
 
-mod feed;
+pub mod hash_key;
+mod object;
+mod reflector;
+mod resync;
+#[cfg(test)]
+mod tests;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use kube::Client;
 use parking_lot::{Mutex, RwLock};
@@ -21,23 +22,30 @@ use stackgate_model::{
 };
 use tokio::sync::{mpsc, watch};
 
-use self::feed::{Feed, Head};
+use self::{
+    object::Head,
+    reflector::{List, Reflector},
+    resync::Status,
+};
 
 pub struct Caches {
     install: Install,
     state: RwLock<State>,
-    unfilled: watch::Sender<HashSet<Feed>>,
+    status: watch::Sender<Status>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Change>>>,
     failures: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 struct State {
     snapshot: Snapshot,
-    progress: HashMap<Feed, Progress>,
+    /// A reflector is in here once it has finished a list.
+    progress: HashMap<Reflector, Progress>,
+    /// When all versions were last forgotten. What was asked for earlier may come from before a restore of etcd.
+    reset_at: Instant,
 }
 
 struct Progress {
-    /// The newest `resourceVersion` that the feed has delivered.
+    /// The newest `resourceVersion` that the reflector has delivered.
     version: u64,
     listed_at: Instant,
 }
@@ -56,36 +64,29 @@ pub enum Change {
 impl Caches {
     pub fn start(client: &Client, namespace: &str, host_path_root: &str, registry: &mut Registry) -> Arc<Self> {
         let install = Install { namespace: namespace.to_owned(), host_path_root: host_path_root.to_owned() };
-        let mut snapshot = Snapshot::new(install.clone());
-        for feed in Feed::all().filter(|feed| feed.is_optional()) {
-            snapshot.set_served(feed.kind, false);
-        }
-        let caches = Arc::new(Self {
-            install,
-            state: RwLock::new(State { snapshot, progress: HashMap::new() }),
-            unfilled: watch::Sender::new(Feed::all().collect()),
-            subscribers: Mutex::default(),
-            failures: Family::default(),
-        });
+        let caches = Arc::new(Self::new(install));
         registry.register("stackgate_watch_failures", "Lists and watches that failed", caches.failures.clone());
-        for feed in Feed::all() {
-            tokio::spawn(feed.run(client.clone(), caches.clone()));
-        }
+        tokio::spawn(resync::run_reflectors(client.clone(), caches.clone()));
         caches
     }
 
-    pub fn filled(&self) -> bool {
-        self.unfilled.borrow().is_empty()
-    }
-
-    pub async fn wait_filled(&self) {
-        // The sender is ours, so the channel cannot close.
-        let _ = self.unfilled.subscribe().wait_for(HashSet::is_empty).await;
+    fn new(install: Install) -> Self {
+        let mut snapshot = Snapshot::new(install.clone());
+        for reflector in Reflector::all().filter(|reflector| reflector.is_optional()) {
+            snapshot.set_served(reflector.kind, false);
+        }
+        Self {
+            install,
+            state: RwLock::new(State { snapshot, progress: HashMap::new(), reset_at: Instant::now() }),
+            status: watch::Sender::new(Status::new()),
+            subscribers: Mutex::default(),
+            failures: Family::default(),
+        }
     }
 
     /// Whether the objects of another project's kind have been listed, or its CRD found missing.
     pub fn has_listed(&self, kind: Kind) -> bool {
-        self.state.read().progress.keys().any(|feed| feed.kind == kind)
+        self.state.read().progress.keys().any(|reflector| reflector.kind == kind)
     }
 
     /// Every change from now on, until the receiver is dropped.
@@ -103,56 +104,97 @@ impl Caches {
     /// Takes in the answer to a request that was sent at `asked`, so that the next decision does not wait for the
     /// watch, and nothing is written twice.
     pub fn learn(&self, id: &Id, json: &str, asked: Instant) -> Option<Fact> {
-        let (head, fact) = (serde_json::from_str::<Head>(json).ok()?, Fact::read(id, json, &self.install).ok()?);
+        let version = serde_json::from_str::<Head>(json).ok()?.version();
+        let fact = Fact::read(id, json, &self.install).ok()?;
         let mut state = self.state.write();
-        let progress = state.progress.get(&Feed::of(id.kind, &fact))?;
-        // If the feed is further on, or has listed anew, it may already have seen the object go.
-        let overtaken = progress.version >= head.version() || progress.listed_at > asked;
-        let known = state.snapshot.entry(id).map(|(_, version)| *version);
-        if known.map_or(!overtaken, |known| known < head.version()) {
-            self.put(&mut state, id.clone(), fact.clone(), head.version());
+        if asked < state.reset_at {
+            return None;
+        }
+        let progress = state.progress.get(&Reflector::of(id.kind, &fact))?;
+        let is_news = match state.snapshot.entry(id) {
+            Some((_, known)) => *known < version,
+            // If the reflector is further on, or has listed since, it may already have seen the object go.
+            None => progress.version < version && progress.listed_at <= asked,
+        };
+        if is_news {
+            self.insert(&mut state, id.clone(), fact.clone(), version);
         }
         Some(fact)
     }
 
-    /// A `listed` object is taken even if it is older than ours, for versions start again when etcd is restored.
-    fn offer(&self, feed: Feed, id: Id, version: u64, listed: bool, read: impl FnOnce(&Id) -> Option<Fact>) {
+    /// Stores an object from a list or a watch. It is decoded, by `read`, only if it is news.
+    fn store(&self, reflector: Reflector, id: Id, version: u64, listed: bool, read: impl FnOnce(&Id) -> Option<Fact>) {
         let is_news = |state: &State| match state.snapshot.entry(&id) {
-            Some((fact, known)) if Feed::of(id.kind, fact) == feed => *known < version || (listed && *known != version),
-            Some((_, known)) => *known <= version,
+            // An object that gains or loses our label leaves one reflector and joins the other at the same version.
+            Some((fact, known)) if Reflector::of(id.kind, fact) != reflector => *known <= version,
+            // A list wins even if it is older, since its watch will bring all that came after it.
+            Some((_, known)) if listed => *known != version,
+            Some((_, known)) => *known < version,
             None => true,
         };
-        let news = is_news(&self.state.read());
-        let fact = news.then(|| read(&id)).flatten();
+        let worth_reading = is_news(&self.state.read());
+        let fact = if worth_reading { read(&id) } else { None };
         let mut state = self.state.write();
-        state.advance(feed, version);
-        if let Some(fact) = fact.filter(|_| is_news(&state)) {
-            self.put(&mut state, id, fact, version);
+        state.advance(reflector, version);
+        // An answer may have been learnt while the lock was free.
+        if let Some(fact) = fact
+            && is_news(&state)
+        {
+            self.insert(&mut state, id, fact, version);
         }
     }
 
-    /// An object that gains or loses our label leaves one feed and joins another, in either order.
-    fn withdraw(&self, feed: Feed, id: Id, version: u64) {
+    /// Removes an object, unless it has been made again or the kind's other reflector has taken it over.
+    fn delete(&self, reflector: Reflector, id: Id, version: u64) {
         let mut state = self.state.write();
-        state.advance(feed, version);
-        if state.snapshot.entry(&id).is_some_and(|(fact, known)| Feed::of(id.kind, fact) == feed && *known <= version) {
-            self.take(&mut state, id);
+        state.advance(reflector, version);
+        if let Some((fact, known)) = state.snapshot.entry(&id)
+            && Reflector::of(id.kind, fact) == reflector
+            && *known <= version
+        {
+            self.remove(&mut state, id);
         }
     }
 
-    /// Drops what a feed had and its new list has not.
-    fn listed(&self, feed: Feed, present: &HashSet<Id>, version: u64) {
+    fn finish_list(&self, reflector: Reflector, list: &List) {
         let mut state = self.state.write();
-        state.progress.insert(feed, Progress { version, listed_at: Instant::now() });
-        for id in state.snapshot.find(&Query::All(feed.kind)).into_iter().filter(|id| !present.contains(id)) {
-            if state.snapshot.entry(&id).is_some_and(|(fact, _)| Feed::of(id.kind, fact) == feed) {
-                self.take(&mut state, id);
+        state.progress.insert(reflector, Progress { version: list.newest_version, listed_at: Instant::now() });
+        self.remove_unlisted(&mut state, reflector, list);
+    }
+
+    fn remove_unlisted(&self, state: &mut State, reflector: Reflector, list: &List) {
+        for id in state.snapshot.find(&Query::All(reflector.kind)) {
+            let Some((fact, _)) = state.snapshot.entry(&id) else { continue };
+            if Reflector::of(id.kind, fact) == reflector && !list.ids.contains(&id) {
+                self.remove(state, id);
             }
         }
     }
 
-    fn set_filled(&self, feed: Feed) {
-        self.unfilled.send_if_modified(|unfilled| unfilled.remove(&feed));
+    /// Stops waiting for a reflector's first list. What it had delivered before a resync cannot be trusted, and goes.
+    fn go_on_without(&self, reflector: Reflector) {
+        if self.state.read().progress.contains_key(&reflector) {
+            return;
+        }
+        if !reflector.foreign {
+            self.set_served(reflector.kind, false);
+        }
+        self.remove_unlisted(&mut self.state.write(), reflector, &List::default());
+        self.set_synced(reflector);
+    }
+
+    /// Forgets every version, so that the next lists replace all objects. Until then the webhook can still read them.
+    fn forget_versions(&self) {
+        let mut state = self.state.write();
+        state.progress.clear();
+        state.reset_at = Instant::now();
+        for kind in Kind::ALL {
+            for id in state.snapshot.find(&Query::All(*kind)) {
+                if let Some(fact) = state.snapshot.get(&id) {
+                    state.snapshot.insert(id, fact, 0);
+                }
+            }
+        }
     }
 
     fn set_served(&self, kind: Kind, served: bool) {
@@ -162,12 +204,12 @@ impl Caches {
         }
     }
 
-    fn put(&self, state: &mut State, id: Id, fact: Fact, version: u64) {
+    fn insert(&self, state: &mut State, id: Id, fact: Fact, version: u64) {
         let old = state.snapshot.insert(id.clone(), fact.clone(), version);
         self.announce(&Change::Object { id, old, new: Some(fact) });
     }
 
-    fn take(&self, state: &mut State, id: Id) {
+    fn remove(&self, state: &mut State, id: Id) {
         let old = state.snapshot.remove(&id);
         self.announce(&Change::Object { id, old, new: None });
     }
@@ -178,8 +220,8 @@ impl Caches {
 }
 
 impl State {
-    fn advance(&mut self, feed: Feed, version: u64) {
-        if let Some(progress) = self.progress.get_mut(&feed) {
+    fn advance(&mut self, reflector: Reflector, version: u64) {
+        if let Some(progress) = self.progress.get_mut(&reflector) {
             progress.version = progress.version.max(version);
         }
     }

@@ -3,8 +3,11 @@
 //! No clocks are compared: a rival waits until it has itself seen the Lease unchanged for its whole duration, and
 //! the leader trusts a renewal for two thirds of that, counted from before it was sent.
 
+use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -13,33 +16,47 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::identity::Identity;
 use super::leadership::Leadership;
+use crate::cache::Caches;
 use crate::install::{self, NAME};
 use crate::output::causes;
 
 /// How often a replica that does not lead looks at the Lease, which is how long a handover takes.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// The longest pause after a failed attempt, however long the Lease is.
+const RETRY_LIMIT: Duration = Duration::from_secs(3);
 const RELEASE_LIMIT: Duration = Duration::from_secs(5);
+
+/// This process's name in the Lease. A restarted container gets a new one, and waits for the Lease like any rival.
+pub fn identity() -> Result<String> {
+    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| NAME.to_owned());
+    let random = getrandom::u64().map_err(|error| anyhow!("cannot get random bytes: {error}"))?;
+    Ok(format!("{}_{random:016x}", host.trim()))
+}
 
 pub struct Election {
     api: Api<Lease>,
-    identity: Identity,
+    identity: String,
     duration: Duration,
     leadership: Leadership,
     /// The Lease as it was last read, and since when it has been so. A deleted Lease keeps its last sighting.
     seen: Option<(LeaseSpec, Instant)>,
+    /// Its `resourceVersion` then, or 0 if it did not exist.
+    seen_version: u64,
+    caches: Arc<Caches>,
 }
 
 impl Election {
     pub fn new(
         client: Client,
         namespace: &str,
-        identity: Identity,
+        identity: String,
         duration: Duration,
         leadership: Leadership,
+        caches: &Arc<Caches>,
     ) -> Self {
-        Self { api: Api::namespaced(client, namespace), identity, duration, leadership, seen: None }
+        let api = Api::namespaced(client, namespace);
+        Self { api, identity, duration, leadership, seen: None, seen_version: 0, caches: caches.clone() }
     }
 
     /// Takes the Lease whenever it is free, and renews it. Never returns.
@@ -54,11 +71,20 @@ impl Election {
                 Ok(Err(error)) => (false, Some(causes(&error))),
                 Err(_) => (false, Some("the API server did not answer in time".to_owned())),
             };
-            if let Some(error) = trouble.as_ref().filter(|_| trouble != reported) {
+            if let Some(error) = &trouble
+                && trouble != reported
+            {
                 warn!(error, "cannot take or renew the Lease");
             }
             let renew_every = self.duration / 5;
-            sleep(if held || trouble.is_some() { renew_every } else { LOOK_EVERY.min(renew_every) }).await;
+            let pause = if held {
+                renew_every
+            } else if trouble.is_some() {
+                renew_every.min(RETRY_LIMIT)
+            } else {
+                renew_every.min(LOOK_EVERY)
+            };
+            sleep(pause).await;
             reported = trouble;
         }
     }
@@ -68,7 +94,7 @@ impl Election {
         self.leadership.give_up();
         let release = async || {
             let mut lease = self.api.get_opt(NAME).await?.unwrap_or_default();
-            if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == self.identity.name) {
+            if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == self.identity) {
                 spec.holder_identity = None;
                 self.api.replace(NAME, &PostParams::default(), &lease).await?;
                 info!("released the Lease");
@@ -85,6 +111,7 @@ impl Election {
     /// Whether this replica holds the Lease afterwards.
     async fn attempt(&mut self) -> kube::Result<bool> {
         let found = self.api.get_opt(NAME).await?;
+        self.observe_version(found.as_ref());
         if let Some(lease) = &found {
             self.observe(lease.spec.clone().unwrap_or_default());
         }
@@ -93,8 +120,9 @@ impl Election {
             return Ok(false);
         }
         let before = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
-        let spec = Some(claim(before, &self.identity.name, self.duration, Timestamp::now()));
-        let (params, sent) = (PostParams::default(), Instant::now());
+        let spec = Some(claim(before, &self.identity, self.duration, Timestamp::now()));
+        let params = PostParams::default();
+        let sent = Instant::now();
         let written = if let Some(lease) = found {
             self.api.replace(NAME, &params, &Lease { spec, ..lease }).await?
         } else {
@@ -102,15 +130,26 @@ impl Election {
                 ObjectMeta { name: Some(NAME.into()), labels: Some(install::labels()), ..Default::default() };
             self.api.create(&params, &Lease { metadata, spec }).await?
         };
+        self.observe_version(Some(&written));
         self.observe(written.spec.unwrap_or_default());
         self.leadership.hold_until(sent + self.duration * 2 / 3);
         Ok(true)
     }
 
+    /// The Lease changes every few seconds, so a restore of etcd takes it back too. That tells of the restore even if
+    /// this process was frozen or cut off meanwhile, and saw no outage.
+    fn observe_version(&mut self, lease: Option<&Lease>) {
+        let version = lease.and_then(|lease| lease.metadata.resource_version.as_ref()?.parse().ok()).unwrap_or(0);
+        if version < self.seen_version {
+            self.caches.invalidate("the Lease has gone back to an earlier version");
+        }
+        self.seen_version = version;
+    }
+
     fn observe(&mut self, spec: LeaseSpec) {
         let known = self.seen.as_ref().map(|(known, _)| known);
         if known.map(holder) != Some(holder(&spec)) && !holder(&spec).is_empty() {
-            info!(holder = holder(&spec), ours = holder(&spec) == self.identity.name, "the Lease has a holder");
+            info!(holder = holder(&spec), ours = holder(&spec) == self.identity, "the Lease has a holder");
         }
         if known != Some(&spec) {
             self.seen = Some((spec, Instant::now()));
@@ -122,10 +161,10 @@ fn holder(spec: &LeaseSpec) -> &str {
     spec.holder_identity.as_deref().unwrap_or_default()
 }
 
-fn may_take(spec: &LeaseSpec, unchanged_for: Duration, we: &Identity) -> bool {
+fn may_take(spec: &LeaseSpec, unchanged_for: Duration, identity: &str) -> bool {
     let duration = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
     let holder = holder(spec);
-    holder.is_empty() || holder == we.name || unchanged_for >= duration || we.has_outlived(holder)
+    holder.is_empty() || holder == identity || unchanged_for >= duration
 }
 
 fn claim(before: LeaseSpec, name: &str, duration: Duration, now: Timestamp) -> LeaseSpec {
@@ -148,12 +187,11 @@ mod tests {
 
     #[test]
     fn a_lease_is_taken_when_free_our_own_or_unchanged_for_its_duration_whatever_its_times_say() {
-        let we = Identity::new().unwrap();
         let held_by = |name| claim(LeaseSpec::default(), name, DURATION, Timestamp::UNIX_EPOCH);
-        assert!(may_take(&held_by(""), Duration::ZERO, &we));
-        assert!(may_take(&held_by(&we.name), Duration::ZERO, &we));
-        assert!(!may_take(&held_by("rival"), Duration::from_secs(14), &we));
-        assert!(may_take(&held_by("rival"), DURATION, &we));
+        assert!(may_take(&held_by(""), Duration::ZERO, "us"));
+        assert!(may_take(&held_by("us"), Duration::ZERO, "us"));
+        assert!(!may_take(&held_by("rival"), Duration::from_secs(14), "us"));
+        assert!(may_take(&held_by("rival"), DURATION, "us"));
     }
 
     #[test]

@@ -67,9 +67,11 @@ impl Leadership {
 
     /// A client that reads at any time, and writes only while this replica leads.
     pub fn fence(&self, client: Client) -> Client {
-        let (leadership, namespace) = (self.clone(), client.default_namespace().to_owned());
+        let leadership = self.clone();
+        let namespace = client.default_namespace().to_owned();
         let send = move |request: http::Request<Body>| {
-            let (leadership, client) = (leadership.clone(), client.clone());
+            let leadership = leadership.clone();
+            let client = client.clone();
             async move {
                 let writes = !request.method().is_safe();
                 let mut response = pin!(client.send(request));

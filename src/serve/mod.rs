@@ -2,7 +2,6 @@
 
 mod election;
 mod flags;
-mod identity;
 mod leadership;
 mod logging;
 mod ops;
@@ -28,9 +27,8 @@ use tracing::{error, info, warn};
 
 use self::election::Election;
 pub use self::flags::Args;
-use self::identity::Identity;
 use self::leadership::Leadership;
-use crate::cache::Caches;
+use crate::cache::{Caches, hash_key};
 use crate::{controller, install, output};
 
 /// With the default delay, this stays within a pod's grace period of 30 s.
@@ -57,8 +55,8 @@ async fn serve(args: Args) -> Result<ExitCode> {
     let keep_certificate = keep_certificate(&args, &client, &certificate)?;
     let (listener, address) = bind("--listen", args.listen).await?;
     let (ops_listener, ops_address) = bind("--ops-listen", args.ops_listen).await?;
-    let identity = Identity::new()?;
-    info!(version = env!("CARGO_PKG_VERSION"), %address, %ops_address, identity = identity.name, "starting");
+    let identity = election::identity()?;
+    info!(version = env!("CARGO_PKG_VERSION"), %address, %ops_address, identity, "starting");
 
     let mut registry = Registry::default();
     let admission_metrics = stackgate_webhook::metrics::Metrics::register(&mut registry);
@@ -74,11 +72,8 @@ async fn serve(args: Args) -> Result<ExitCode> {
     let admission = Admission::new(client.clone(), caches.clone(), args.preflight);
     let router = routes::router(admission, admission_metrics.clone());
     let server = Server::tls(router, tls, &admission_metrics, shutdown.clone());
-    let election = Election::new(client.clone(), &args.namespace, identity, args.lease_duration, leadership.clone());
-    let controllers = {
-        let (client, caches) = (leadership.fence(background), caches.clone());
-        leadership.whenever_held(move || controller::run(client.clone(), caches.clone(), controller_metrics.clone()))
-    };
+    let election = Election::new(client, &args.namespace, identity, args.lease_duration, leadership.clone(), &caches);
+    let controllers = run_controllers(background, leadership, caches.clone(), controller_metrics);
 
     // These two run until the process ends, and the next two until they have shut down.
     let mut lasting = JoinSet::new();
@@ -98,6 +93,14 @@ async fn serve(args: Args) -> Result<ExitCode> {
         () = signals.next() => warn!("stopped at once by a second signal"),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs the controllers whenever this replica leads and its cache is in sync. Never returns.
+async fn run_controllers(client: Client, leadership: Leadership, caches: Arc<Caches>, metrics: controller::Metrics) {
+    let client = leadership.fence(caches.fence(client));
+    let hash_key = hash_key::Keeper::new(client.clone(), caches.clone());
+    let controllers = || hash_key.keep_during(controller::run(client.clone(), caches.clone(), metrics.clone()));
+    leadership.whenever_held(|| caches.whenever_synced(&controllers)).await;
 }
 
 fn keep_certificate(args: &Args, client: &Client, serving: &Arc<Serving>) -> Result<BoxFuture<'static, ()>> {

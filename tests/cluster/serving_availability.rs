@@ -82,17 +82,17 @@ fn on_sigterm_readiness_fails_first_and_no_request_on_a_kept_connection_fails() 
 }
 
 #[test]
-fn the_lease_is_handed_over_at_once_after_sigterm_and_after_sigkill() {
+fn the_lease_is_handed_over_at_once_after_sigterm_and_expires_after_sigkill() {
     let cluster = setup().without_controllers().flag(ENDLESS_LEASE).start();
     let stackgate = &cluster.stackgate;
     wait_leading(stackgate, true);
     assert!(stackgate.stop().success());
     assert_eq!(holder(&cluster), Value::Null);
 
-    stackgate.start();
+    start(stackgate, &["--lease-duration=5s"]);
     wait_leading(stackgate, true);
     let killed = holder(&cluster);
-    stackgate.kill();
+    stackgate.process().kill();
     stackgate.start();
     wait_leading(stackgate, true);
     assert_ne!(holder(&cluster), killed);
