@@ -8,7 +8,7 @@ use crate::{
     field::Compiler,
     language::Shape,
     monitors::Monitors,
-    plan::Workload,
+    plan::CompiledRuntime,
     syntax,
 };
 
@@ -25,7 +25,7 @@ pub struct Blueprint {
 
 #[derive(Debug)]
 enum Body {
-    Workload(Box<Workload>),
+    Runtime(Box<CompiledRuntime>),
     Release(Monitors),
 }
 
@@ -37,7 +37,9 @@ impl Blueprint {
         let spec = &template.spec;
         let mut compiler = Compiler::new(Shape::Fields(BTreeMap::new()), check_identity(&template));
         let body = match (&spec.runtime, &spec.release) {
-            (Some(runtime), None) => Workload::compile(spec, runtime, &mut compiler).map(Box::new).map(Body::Workload),
+            (Some(runtime), None) => {
+                CompiledRuntime::compile(spec, runtime, &mut compiler).map(Box::new).map(Body::Runtime)
+            }
             (None, Some(release)) => Some(Body::Release(crate::release::compile(spec, release, &mut compiler))),
             (None, None) => {
                 let message = "is missing; give `runtime` (for Components) or `release` (for Flux HelmReleases)";
@@ -50,7 +52,8 @@ impl Blueprint {
             }
         };
         let Compiler { problems, reads, .. } = compiler;
-        Self { body: body.filter(|_| !problems.refuses()), template, problems, reads }
+        let body = if problems.refuses() { None } else { body };
+        Self { template, problems, reads, body }
     }
 
     pub fn name(&self) -> &str {
@@ -62,8 +65,8 @@ impl Blueprint {
         self.name() == name || self.template.spec.replaces.iter().any(|replaced| replaced == name)
     }
 
-    pub(crate) fn workload(&self) -> Option<&Workload> {
-        if let Some(Body::Workload(workload)) = &self.body { Some(workload) } else { None }
+    pub(crate) fn runtime(&self) -> Option<&CompiledRuntime> {
+        if let Some(Body::Runtime(runtime)) = &self.body { Some(runtime) } else { None }
     }
 
     /// The monitors of a sound `release` Template.

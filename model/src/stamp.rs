@@ -29,19 +29,20 @@ impl Stamp {
                 // A name from `generateName` is not known yet when the webhook mutates.
                 let outline =
                     if component.name().is_empty() { plan::Outline::default() } else { plan::outline(&subject) };
-                let known = [
-                    (labels::CONFIG_HASH, outline.config_hash),
-                    (labels::MONITORS, outline.monitors.map(|m| m.join(","))),
-                ];
                 let labels = vec![
                     (labels::TEMPLATE, Some(component.spec.template.clone())),
                     (labels::CATEGORY, subject.category().map(str::to_owned)),
                     (labels::ROLE, subject.role().map(role)),
                     (labels::STACK, Some(component.namespace().to_owned())),
                 ];
-                let annotations = known.into_iter().filter(|(_, value)| value.is_some());
-                let annotations =
-                    annotations.map(|(key, value)| (key, value.filter(|value| !value.is_empty()))).collect();
+                // What cannot be told now is left as it is.
+                let mut annotations = Vec::new();
+                if let Some(hash) = outline.config_hash {
+                    annotations.push((labels::CONFIG_HASH, Some(hash)));
+                }
+                if let Some(names) = outline.monitors {
+                    annotations.push((labels::MONITORS, if names.is_empty() { None } else { Some(names.join(",")) }));
+                }
                 Self { labels, annotations, finalizer: Some(labels::COMPONENT_FINALIZER) }.lacking(&component.metadata)
             }
             Fact::Template(blueprint) if blueprint.template.unreadable().is_none() => {
@@ -62,6 +63,7 @@ impl Stamp {
         *self == Self::default()
     }
 
+    /// Keeps only what the object does not have yet.
     fn lacking(mut self, meta: &ObjectMeta) -> Self {
         if meta.deletion_timestamp.is_some() {
             return Self::default();

@@ -30,6 +30,13 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// Takes this Template, such as an earlier revision, in place of the one that is stored. Where the Component may
+    /// run and how it may be exposed still come from the stored one.
+    #[must_use]
+    pub fn with_template(self, template: Arc<Blueprint>) -> Self {
+        Self { template: Some(template), ..self }
+    }
+
     fn readable_template(&self) -> Option<&crate::api::Template> {
         self.template.as_ref().map(|blueprint| &blueprint.template).filter(|template| template.unreadable().is_none())
     }
@@ -60,8 +67,12 @@ impl<'a> Subject<'a> {
         }
         let spec = &self.component.spec;
         let stack = self.stack.as_ref().map(|stack| &stack.spec);
-        let of_stack = stack.filter(|_| self.role() == Some(Role::Module)).and_then(|s| given(s.version.as_ref()));
-        if let Some(version) = given(spec.version.as_ref()).or(of_stack) {
+        if let Some(version) = given(spec.version.as_ref()) {
+            return Ok(Some(version));
+        }
+        if self.role() == Some(Role::Module)
+            && let Some(version) = given(stack.and_then(|stack| stack.version.as_ref()))
+        {
             return Ok(Some(version));
         }
         let set = self.version_set.as_ref().filter(|set| set.unreadable().is_none()).map(|set| &set.spec);
@@ -89,14 +100,16 @@ impl<'a> Subject<'a> {
         listed.chain(wired).collect()
     }
 
-    /// Their names, sorted. Without a Template to ask, those that were last recorded count too.
+    /// The names of its dependencies, sorted. Without a Template to ask, those that were last recorded count too.
     pub fn depends_on(&self) -> Vec<String> {
-        let unknown = self.readable_template().is_none();
+        let mut names: Vec<String> = self.dependencies().into_iter().map(|(_, name)| name.to_owned()).collect();
         // A status without a role never saw the Template, and would only keep alive what `dependsOn` has dropped.
-        let recorded = self.component.status.iter().filter(|status| unknown && status.role.is_some());
-        let recorded = recorded.flat_map(|status| status.depends_on.clone());
-        let mut names: Vec<_> =
-            self.dependencies().into_iter().map(|(_, name)| name.to_owned()).chain(recorded).collect();
+        if self.readable_template().is_none()
+            && let Some(status) = &self.component.status
+            && status.role.is_some()
+        {
+            names.extend(status.depends_on.iter().cloned());
+        }
         names.sort();
         names.dedup();
         names

@@ -11,7 +11,8 @@ use crate::{
 
 pub(super) fn judge(stack: &Stack, old: Option<&Fact>, observed: &dyn Observed) -> Judgement {
     let mut problems = check(stack, observed.install().namespace.as_str());
-    let (name, spec) = (stack.name(), &stack.spec);
+    let name = stack.name();
+    let spec = &stack.spec;
     if let Some(set) = spec.versions_from.as_ref().filter(|set| !set.is_empty())
         && problems.check("spec.versionsFrom", syntax::subdomain(set)).is_some()
         && observed.version_set(set).is_none()
@@ -32,7 +33,9 @@ pub(super) fn judge(stack: &Stack, old: Option<&Fact>, observed: &dyn Observed) 
                 format!("have no effect, since namespace {name:?} exists and is not this Stack's; set adoptNamespace");
             problems.notice("spec.namespaceLabels", message);
         }
-        if let Some((tool, fix)) = pruner(&namespace).filter(|_| spec.deletion_policy == DeletionPolicy::Retain) {
+        if spec.deletion_policy == DeletionPolicy::Retain
+            && let Some((tool, fix)) = pruner(&namespace)
+        {
             let message = format!(
                 "is Retain, but {tool} manages namespace {name:?} and could prune it with its data; \
                  annotate the namespace with {fix}"
@@ -67,7 +70,8 @@ pub fn check(stack: &Stack, own_namespace: &str) -> Problems {
 
 /// All that the Stack may come to do, whatever exists now: the namespace can appear or go at any time.
 fn access(stack: &Stack, labelled: bool) -> Vec<Access> {
-    let (name, spec) = (stack.name(), &stack.spec);
+    let name = stack.name();
+    let spec = &stack.spec;
     // RBAC counts a namespace as being inside itself.
     let namespace = Id { kind: Kind::Namespace, namespace: name.into(), name: name.into() };
     let need = |verbs, target: &Id, path: &str, what: &str| Access {
@@ -77,20 +81,20 @@ fn access(stack: &Stack, labelled: bool) -> Vec<Access> {
         because: format!("the Stack would {what} for you; ask someone who may"),
     };
     let change: &[&str] = &["patch", "update"];
-    let needs = [
-        (true, need(&["create"], &Kind::Namespace.named(""), "metadata.name", "create its namespace")),
-        (true, need(&["delete"], &Kind::Component.id(name, ""), "metadata.name", "delete its Components")),
-        (
-            labelled || !spec.namespace_labels.is_empty(),
-            need(change, &namespace, "spec.namespaceLabels", "change its labels"),
-        ),
-        (spec.adopt_namespace, need(change, &namespace, "spec.adoptNamespace", "adopt it")),
-        (
-            spec.deletion_policy == DeletionPolicy::Delete,
-            need(&["delete"], &namespace, "spec.deletionPolicy", "delete it"),
-        ),
+    let mut needs = vec![
+        need(&["create"], &Kind::Namespace.named(""), "metadata.name", "create its namespace"),
+        need(&["delete"], &Kind::Component.id(name, ""), "metadata.name", "delete its Components"),
     ];
-    needs.into_iter().filter_map(|(needed, access)| needed.then_some(access)).collect()
+    if labelled || !spec.namespace_labels.is_empty() {
+        needs.push(need(change, &namespace, "spec.namespaceLabels", "change its labels"));
+    }
+    if spec.adopt_namespace {
+        needs.push(need(change, &namespace, "spec.adoptNamespace", "adopt it"));
+    }
+    if spec.deletion_policy == DeletionPolicy::Delete {
+        needs.push(need(&["delete"], &namespace, "spec.deletionPolicy", "delete it"));
+    }
+    needs
 }
 
 /// The GitOps tool that could delete a namespace, and the annotation that would stop it.

@@ -4,7 +4,7 @@ use crate::{Blueprint, Cause, Observed, Path, Problems, api::VariableType, relea
 
 pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
     let mut problems = blueprint.problems.clone();
-    let monitors = blueprint.release().or_else(|| blueprint.workload().map(|workload| &workload.monitors));
+    let monitors = blueprint.release().or_else(|| blueprint.runtime().map(|runtime| &runtime.monitors));
     if let Some(monitors) = monitors {
         problems.extend(monitors.malformed().cloned());
     }

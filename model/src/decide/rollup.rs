@@ -10,7 +10,9 @@ use crate::{
 
 /// The status without its conditions, and what they should say of the Components.
 pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
-    let (mut members, mut behind, mut stalled) = (Vec::new(), Vec::new(), false);
+    let mut members = Vec::new();
+    let mut behind = Vec::new();
+    let mut stalled = false;
     for component in observed.components(&Query::In(Kind::Component, stack.name().into())) {
         let subject = Subject::new(&component, observed);
         let health = current_health(&subject);
@@ -29,11 +31,14 @@ pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
     }
     let summary = format!("{}/{}", members.len() - behind.len(), members.len());
     let not_ready = || format!("not ready: {}", some_of(&behind, "; "));
-    let health = match (behind.is_empty(), stalled, stack.spec.disabled) {
-        (true, _, true) => Health::ready("Disabled", "its Modules run no pods"),
-        (true, _, false) => Health::ready("Available", format!("{} ready", count(members.len(), "Component"))),
-        (false, true, _) => Health::stalled("ComponentsNotReady", not_ready()),
-        (false, false, _) => Health::reconciling("ComponentsNotReady", not_ready()),
+    let health = if stalled {
+        Health::stalled("ComponentsNotReady", not_ready())
+    } else if !behind.is_empty() {
+        Health::reconciling("ComponentsNotReady", not_ready())
+    } else if stack.spec.disabled {
+        Health::ready("Disabled", "its Modules run no pods")
+    } else {
+        Health::ready("Available", format!("{} ready", count(members.len(), "Component")))
     };
     (
         StackStatus { observed_generation: stack.generation(), conditions: Vec::new(), summary, components: members },

@@ -1,6 +1,6 @@
 //! Tying a failure in a Template's field to the input that caused it.
 
-use super::Planner;
+use super::{Inputs, scope::Unresolved, variables::Variables};
 use crate::{
     Cause, Path, Problem, Subject,
     api::VariableType,
@@ -35,8 +35,8 @@ fn problem(subject: &Subject<'_>, cause: Cause, at: &Path, inputs: &[Vec<String>
 
 /// What the API server said about a field of the Component's PodSpec, at the input that the field was made from.
 pub fn blame(subject: &Subject<'_>, cause: Cause, in_pod: &Path, message: &str) -> Problem {
-    let workload = subject.template.as_ref().and_then(|blueprint| blueprint.workload());
-    let inputs = workload.map(|workload| workload.pods.pod.inputs_at(&in_template(subject, in_pod)));
+    let runtime = subject.template.as_ref().and_then(|blueprint| blueprint.runtime());
+    let inputs = runtime.map(|runtime| runtime.pod.spec.inputs_at(&in_template(subject, in_pod)));
     let at = Path::new("spec.runtime.pod").join(in_pod);
     problem(subject, cause, &at, &inputs.unwrap_or_default(), message)
 }
@@ -47,64 +47,73 @@ fn in_template(subject: &Subject<'_>, in_pod: &Path) -> Path {
     let shift = keys.filter(|key| key.env.is_some()).count();
     let env = Path::new("containers").index(0).field("env");
     let mut steps = in_pod.steps().to_vec();
-    if let (true, Some(Step::Index(index))) = (in_pod.starts_with(&env), steps.get_mut(3)) {
+    if in_pod.starts_with(&env)
+        && let Some(Step::Index(index)) = steps.get_mut(3)
+    {
         *index = index.checked_sub(shift).unwrap_or(usize::MAX);
     }
     steps.into_iter().collect()
 }
 
-impl Planner<'_> {
-    pub(super) fn report_failures(&mut self) {
-        for Failure { path, inputs, message, missing } in std::mem::take(&mut self.renderer.failures) {
-            let spoilt = |input: &Vec<String>| {
-                let dotted = format!(".{}.", input.join("."));
-                self.spoilt.iter().any(|spoilt| dotted.starts_with(&format!("{spoilt}.")))
-            };
-            if inputs.iter().any(spoilt) {
-                continue;
-            }
-            let missing: Option<Vec<String>> = missing.map(|path| path.split('.').skip(1).map(str::to_owned).collect());
-            let mut message = missing.as_deref().and_then(|missing| self.explain_missing(missing)).unwrap_or(message);
-            let root = missing.as_ref().and_then(|missing| missing.first()).map(String::as_str);
-            let cause = match root {
-                Some("Stack" | "Version") if self.subject.stack.is_none() => Cause::StackNotFound,
-                Some("Stack") => Cause::Unmatched,
-                _ => Cause::Invalid,
-            };
-            if cause == Cause::StackNotFound {
-                message = format!("{message}; Stack {:?} may not have been applied yet", self.subject.id.namespace);
-            }
-            let inputs = missing.filter(|missing| inputs.contains(missing)).map_or(inputs, |missing| vec![missing]);
-            self.problems.push(problem(self.subject, cause, &path, &inputs, &message));
+/// Turns the failures of a Template's fields into problems at the Component's fields.
+pub(super) fn failures(
+    inputs: &Inputs<'_>,
+    failures: Vec<Failure>,
+    variables: &Variables,
+    unresolved: &Unresolved,
+) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for Failure { path, inputs: mut reads, message, missing } in failures {
+        if reads.iter().any(|read| unresolved.covers(read)) {
+            continue;
         }
-    }
-
-    /// Says where a missing value would have to come from.
-    fn explain_missing(&self, missing: &[String]) -> Option<String> {
-        let sibling = |variable: &str| {
-            self.spec().variables.get(variable).filter(|declared| declared.type_ == VariableType::Component)?;
-            self.subject.sibling(self.variables.get(variable)?.as_str()?)
+        let Some(missing) = missing else {
+            problems.push(problem(inputs.subject, Cause::Invalid, &path, &reads, &message));
+            continue;
         };
-        let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
-        Some(match steps[..] {
-            ["Version"] => {
-                ".Version is missing; set it here, or in the Stack, its VersionSet or the Template".to_owned()
-            }
-            ["Stack", "Variables", name] => {
-                let stack = &self.subject.id.namespace;
-                format!(".Stack.Variables.{name} is missing; set spec.variables.{name} in Stack {stack:?}")
-            }
-            ["Variables", variable, "Port"] => {
-                let name = sibling(variable)?.metadata.name.clone()?;
-                format!("Component {name:?} has no port; name one that has")
-            }
-            ["Variables", variable, "Keys", key, ..] => {
-                let sibling = sibling(variable)?;
-                let template = self.subject.observed.template(&sibling.spec.template)?;
-                let fix = suggest(key, template.template.spec.keys.iter().map(|key| key.name.as_str()));
-                format!("Component {:?} has no key {key:?}; {fix}", sibling.metadata.name.as_ref()?)
-            }
-            _ => return None,
-        })
+        let missing: Vec<String> = missing.split('.').skip(1).map(str::to_owned).collect();
+        let mut message = explain_missing(inputs, variables, &missing).unwrap_or(message);
+        let cause = match missing.first().map(String::as_str) {
+            Some("Stack" | "Version") if inputs.subject.stack.is_none() => Cause::StackNotFound,
+            Some("Stack") => Cause::Unmatched,
+            _ => Cause::Invalid,
+        };
+        if cause == Cause::StackNotFound {
+            message = format!("{message}; Stack {:?} may not have been applied yet", inputs.id.namespace);
+        }
+        if reads.contains(&missing) {
+            reads = vec![missing];
+        }
+        problems.push(problem(inputs.subject, cause, &path, &reads, &message));
     }
+    problems
+}
+
+/// Says where a missing value would have to come from.
+fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String]) -> Option<String> {
+    let sibling = |variable: &str| {
+        if inputs.template.variables.get(variable)?.type_ != VariableType::Component {
+            return None;
+        }
+        inputs.subject.sibling(variables.accepted.get(variable)?.as_str()?)
+    };
+    let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
+    Some(match steps[..] {
+        ["Version"] => ".Version is missing; set it here, or in the Stack, its VersionSet or the Template".to_owned(),
+        ["Stack", "Variables", name] => {
+            let stack = &inputs.id.namespace;
+            format!(".Stack.Variables.{name} is missing; set spec.variables.{name} in Stack {stack:?}")
+        }
+        ["Variables", variable, "Port"] => {
+            let name = sibling(variable)?.metadata.name.clone()?;
+            format!("Component {name:?} has no port; name one that has")
+        }
+        ["Variables", variable, "Keys", key, ..] => {
+            let sibling = sibling(variable)?;
+            let template = inputs.observed.template(&sibling.spec.template)?;
+            let fix = suggest(key, template.template.spec.keys.iter().map(|key| key.name.as_str()));
+            format!("Component {:?} has no key {key:?}; {fix}", sibling.metadata.name.as_ref()?)
+        }
+        _ => return None,
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Reference, claimants};
+use super::{ExistingData, Reference, claimants};
 use crate::{Cause, Id, Kind, Path, Problems, Subject};
 
 /// Warns a Component with retained data of each key that it reads, and that could go while the data stays.
@@ -43,7 +43,7 @@ fn fate(reader: &Subject<'_>, secret: &Id) -> Option<String> {
         let brought = component.spec.keys.get(key).map(|choice| choice.secret_ref.name.as_str());
         let is_generated = brought.is_none_or(|name| *name == *secret.name && stored.is_some());
         if is_declared && is_generated {
-            if retains_keys(&owner) {
+            if ExistingData::of(&owner).is_retained(&owner) {
                 return None;
             }
             return Some(format!("goes with Component {:?}, which has no retained volume", id.name));
@@ -54,10 +54,4 @@ fn fate(reader: &Subject<'_>, secret: &Id) -> Option<String> {
         }
     }
     None
-}
-
-fn retains_keys(owner: &Subject<'_>) -> bool {
-    let declared = owner.template.iter().flat_map(|blueprint| &blueprint.template.spec.storage);
-    let volumes: Vec<(&str, bool)> = declared.map(|volume| (volume.name.as_str(), volume.retain)).collect();
-    super::record::retains_data(owner, &volumes)
 }

@@ -9,11 +9,11 @@ use k8s_openapi::{
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-use super::{Object, Planner, Record, variables::pattern, wiring::mount_path};
+use super::{Child, Inputs, Object, Record, pod_checks::mount_path, variables::pattern};
 use crate::{
     Cause, Path, Problems,
     api::{self, Component, Strings},
-    field::{self, Compiler, Fields},
+    field::{self, Compiler, Fields, Renderer},
     syntax,
     wording::suggest,
 };
@@ -47,7 +47,8 @@ impl Template {
             };
             sources.iter().map(field).collect()
         };
-        let (defaults, files) = (fields("defaults", &config.defaults), fields("files", &config.files));
+        let defaults = fields("defaults", &config.defaults);
+        let files = fields("files", &config.files);
         compiler.secret = false;
 
         let problems = &mut compiler.problems;
@@ -91,7 +92,7 @@ fn check_keys<'a>(keys: impl Iterator<Item = &'a String>, env: bool, at: &Path, 
             problems.invalid(at.field(key), format!("cannot name an environment variable; {fix}"));
         } else if key.is_empty() || key.len() > 253 || key.contains(char::is_control) {
             problems.invalid(at.field(key), "is not a valid key; use 1 to 253 printable characters");
-        } else if let Some(other) = taken.insert(env_name(key), key).filter(|_| env) {
+        } else if env && let Some(other) = taken.insert(env_name(key), key) {
             let message = format!("gives the environment variable {}, as {other:?} does; keep one", env_name(key));
             problems.invalid(at.field(key), message);
         }
@@ -158,59 +159,78 @@ fn write_scalar(text: &str, out: &mut String) {
     out.push('"');
 }
 
-impl Planner<'_> {
-    pub(super) fn config(&mut self) -> Config {
-        let (at, template) = (Path::new("spec.config"), self.workload.config.as_ref());
-        let (given, unknown): (Vec<_>, Vec<_>) =
-            self.component().spec.config.iter().partition(|(key, _)| template.is_some_and(|t| t.allows(key)));
-        for (key, _) in unknown.into_iter().take(Problems::MOST_OF_A_CAUSE) {
-            let known = template.iter().flat_map(|template| template.declared.defaults.keys().map(String::as_str));
-            let more = template.and_then(|template| template.additional.as_ref());
-            let more = more.map(|pattern| format!(" (further keys must match {pattern})")).unwrap_or_default();
-            let message = format!("{} has no such config key{more}; {}", self.template(), suggest(key, known));
-            self.problems.add(Cause::Unmatched, at.field(key), message);
-        }
-        let Some(template) = template else { return Config::default() };
-        let (declared, env) = (&template.declared.defaults, template.declared.env);
-        let added = given.iter().map(|(key, _)| *key).filter(|key| !declared.contains_key(*key));
-        check_keys(declared.keys().chain(added), env, &at, &mut self.problems);
+/// The Template's defaults and files, under the Component's own values.
+pub(super) fn render(inputs: &Inputs<'_>, renderer: &mut Renderer, problems: &mut Problems) -> Config {
+    let at = Path::new("spec.config");
+    let own = &inputs.component.spec.config;
+    check_unknown_keys(inputs, problems);
+    let Some(template) = &inputs.compiled.config else { return Config::default() };
+    let declared = &template.declared;
 
-        let mut values: Strings = given.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect();
-        for (key, field) in &template.defaults {
-            if !values.contains_key(key) {
-                values.extend(self.renderer.value(field).map(|value| (key.clone(), value)));
-            }
+    let mut values = own.clone();
+    values.retain(|key, _| template.allows(key));
+    let added = values.keys().filter(|key| !declared.defaults.contains_key(*key));
+    check_keys(declared.defaults.keys().chain(added), declared.env, &at, problems);
+    for (key, field) in &template.defaults {
+        if !values.contains_key(key)
+            && let Some(value) = renderer.value(field)
+        {
+            values.insert(key.clone(), value);
         }
-        for (key, value) in values.iter().filter(|_| env) {
+    }
+    if declared.env {
+        for (key, value) in &values {
             if value.contains('\0') {
-                self.problems.invalid(at.field(key), "holds a NUL, which no environment variable can; remove it");
-            } else if value.len() > MOST_BYTES && !self.component().spec.config.contains_key(key) {
-                self.problems.invalid(at.field(key), "is over the limit of 120 KiB for an environment variable");
+                problems.invalid(at.field(key), "holds a NUL, which no environment variable can; remove it");
+            } else if value.len() > MOST_BYTES && !own.contains_key(key) {
+                problems.invalid(at.field(key), "is over the limit of 120 KiB for an environment variable");
             }
         }
-        let file = |(name, field): &(String, _)| Some((name.clone(), self.renderer.verbatim(field)?));
-        Config { values, files: template.files.iter().filter_map(file).collect() }
     }
+    let file = |(name, field): &(String, _)| Some((name.clone(), renderer.verbatim(field)?));
+    Config { values, files: template.files.iter().filter_map(file).collect() }
+}
 
-    pub(super) fn add_config(&mut self, config: &Config, record: &Record) {
-        let Some(declared) = &self.spec().config else { return };
-        let mut files = config.files.clone();
-        files.insert(declared.file().to_owned(), config.file());
-        let env: Strings = config.values.iter().map(|(key, value)| (env_name(key), value.clone())).collect();
-        for (suffix, data) in [("env", env), ("config", files)].into_iter().skip(usize::from(!declared.env)) {
-            if data.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_FILE_BYTES {
-                self.problems.invalid("spec.config", "comes to more than the limit of 1 MiB with the Template's files");
-            }
-            let object = if declared.secret {
-                let data = data.into_iter().map(|(key, value)| (key, ByteString(value.into_bytes()))).collect();
-                Object::Secret(Box::new(Secret { data: Some(data), ..Secret::default() }))
-            } else {
-                Object::ConfigMap(Box::new(ConfigMap { data: Some(data), ..ConfigMap::default() }))
-            };
-            let child = self.add(&self.child_name(suffix), object);
-            if !record.secret.is_empty() {
-                child.record(record, false);
-            }
-        }
+fn check_unknown_keys(inputs: &Inputs<'_>, problems: &mut Problems) {
+    let template = inputs.compiled.config.as_ref();
+    let unknown =
+        inputs.component.spec.config.keys().filter(|key| template.is_none_or(|template| !template.allows(key)));
+    for key in unknown.take(Problems::MOST_OF_A_CAUSE) {
+        let known = template.iter().flat_map(|template| template.declared.defaults.keys().map(String::as_str));
+        let more = template.and_then(|template| template.additional.as_ref());
+        let more = more.map(|pattern| format!(" (further keys must match {pattern})")).unwrap_or_default();
+        let message = format!("{} has no such config key{more}; {}", inputs.template_id(), suggest(key, known));
+        problems.add(Cause::Unmatched, Path::new("spec.config").field(key), message);
     }
+}
+
+/// The ConfigMaps or Secrets `<name>-env` and `<name>-config`.
+pub(super) fn children(inputs: &Inputs<'_>, config: &Config, record: &Record, problems: &mut Problems) -> Vec<Child> {
+    let Some(declared) = &inputs.template.config else { return Vec::new() };
+    let mut contents: Vec<(&str, Strings)> = Vec::new();
+    if declared.env {
+        contents.push(("env", config.values.iter().map(|(key, value)| (env_name(key), value.clone())).collect()));
+    }
+    let mut files = config.files.clone();
+    files.insert(declared.file().to_owned(), config.file());
+    contents.push(("config", files));
+
+    let mut children = Vec::new();
+    for (suffix, data) in contents {
+        if data.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_FILE_BYTES {
+            problems.invalid("spec.config", "comes to more than the limit of 1 MiB with the Template's files");
+        }
+        let object = if declared.secret {
+            let data = data.into_iter().map(|(key, value)| (key, ByteString(value.into_bytes()))).collect();
+            Object::Secret(Box::new(Secret { data: Some(data), ..Secret::default() }))
+        } else {
+            Object::ConfigMap(Box::new(ConfigMap { data: Some(data), ..ConfigMap::default() }))
+        };
+        let mut child = inputs.child(&inputs.child_name(suffix), object);
+        if !record.secret.is_empty() {
+            child.record(record, false);
+        }
+        children.push(child);
+    }
+    children
 }

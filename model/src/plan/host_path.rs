@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::{
-    Child, Object, Planner,
-    storage::{mode_names, single_node, storage},
+    Child, Inputs, Object,
+    claim::{mode_names, storage},
+    storage::single_node,
 };
 use crate::{
-    Fact, Id, Kind, Subject,
+    Fact, Id, Kind,
     api::Storage,
     observed::{Claim, HOSTNAME, Query, State},
 };
@@ -23,29 +24,25 @@ pub(super) fn id(component: &Id, volume: &str) -> Id {
     Kind::PersistentVolume.named(&format!("stackgate.{}.{}.{volume}", component.namespace, component.name))
 }
 
-fn claim_id(component: &Id, volume: &str) -> Id {
-    Kind::PersistentVolumeClaim.id(&component.namespace, &format!("{}-{volume}", component.name))
-}
-
 /// Whether the PersistentVolume, and the copies of the keys before it, are in the plan yet. They are never deleted and
 /// count in no quota, so they wait until the namespace has accepted the claim.
-pub(super) fn is_due(subject: &Subject<'_>, volume: &str) -> bool {
+pub(super) fn is_due(inputs: &Inputs<'_>, volume: &str) -> bool {
     // The plan of a Component that is not stored is never applied, and shows all that it will have.
-    if subject.component.metadata.creation_timestamp.is_none() {
+    if inputs.component.metadata.creation_timestamp.is_none() {
         return true;
     }
-    let claim = subject.observed.child(&subject.id, &claim_id(&subject.id, volume));
-    claim.is_some_and(|claim| !claim.terminating) || subject.observed.get(&id(&subject.id, volume)).is_some()
+    let claim = inputs.observed.child(inputs.id, &inputs.child_id(Kind::PersistentVolumeClaim, volume));
+    claim.is_some_and(|claim| !claim.terminating) || inputs.observed.get(&id(inputs.id, volume)).is_some()
 }
 
 /// An annotation that changes an unbound claim whenever its volume changes. Without it, Kubernetes looks at a claim
 /// that is older than its volume only every 15 seconds.
-pub(super) fn binding_reminder(subject: &Subject<'_>, volume: &str) -> Option<(String, String)> {
-    let claim = subject.observed.child(&subject.id, &claim_id(&subject.id, volume))?;
+pub(super) fn binding_reminder(inputs: &Inputs<'_>, volume: &str) -> Option<(String, String)> {
+    let claim = inputs.observed.child(inputs.id, &inputs.child_id(Kind::PersistentVolumeClaim, volume))?;
     if matches!(&claim.state, State::Claim(claim) if claim.bound) {
         return None;
     }
-    let volume = subject.observed.child(&subject.id, &id(&subject.id, volume))?;
+    let volume = inputs.observed.child(inputs.id, &id(inputs.id, volume))?;
     Some((VOLUME_VERSION.to_owned(), volume.resource_version.clone()))
 }
 
@@ -60,55 +57,59 @@ pub(super) fn fault(declared: &Storage, class: bool) -> Option<(&'static str, &'
     }
 }
 
-impl Planner<'_> {
-    /// Adds the PersistentVolume for a claim.
-    pub(super) fn add_host_path(&mut self, volume: &str, claim_id: &Id, claim: &Claim) -> &mut Child {
-        let (owner, observed) = (&self.subject.id, self.subject.observed);
-        let id = id(owner, volume);
-        let existing = observed.child(owner, &id);
-        let kept =
-            existing.as_ref().and_then(|child| if let State::Volume(kept) = &child.state { Some(kept) } else { None });
-        let root = observed.install().host_path_root.trim_end_matches('/');
-        let path = format!("{root}/{}/{}/{volume}", owner.namespace, owner.name);
-        let spec = PersistentVolumeSpec {
-            access_modes: Some(mode_names(&claim.access_modes)),
-            capacity: Some(storage(&claim.size)),
-            // The name reserves it. The uid of a claim that is gone is cleared, or the next one could not bind.
-            claim_ref: Some(ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some(claim_id.kind.to_string()),
-                namespace: Some(claim_id.namespace.to_string()),
-                name: Some(claim_id.name.to_string()),
-                uid: observed.child(owner, claim_id).map(|claim| claim.uid.clone()).or(kept.map(|_| String::new())),
-                ..ObjectReference::default()
-            }),
-            host_path: Some(HostPathVolumeSource {
-                path: kept.and_then(|kept| kept.path.clone()).unwrap_or(path),
-                type_: Some("DirectoryOrCreate".to_owned()),
-            }),
-            node_affinity: kept
-                .and_then(|kept| kept.affinity.clone())
-                .or_else(|| self.first_node(claim_id).map(pinned_to)),
-            persistent_volume_reclaim_policy: Some("Retain".to_owned()),
-            ..PersistentVolumeSpec::default()
-        };
-        let object = PersistentVolume { spec: Some(spec), ..PersistentVolume::default() };
-        self.add(&id.name, Object::PersistentVolume(Box::new(object)))
-    }
+/// The PersistentVolume for a claim. One that exists keeps its directory and its node.
+pub(super) fn child(inputs: &Inputs<'_>, volume: &str, claim: &Claim) -> Child {
+    let id = id(inputs.id, volume);
+    let claim_id = inputs.child_id(Kind::PersistentVolumeClaim, volume);
+    let existing = inputs.observed.child(inputs.id, &id);
+    let kept = match existing.as_ref().map(|child| &child.state) {
+        Some(State::Volume(kept)) => Some(kept),
+        _ => None,
+    };
+    let root = inputs.observed.install().host_path_root.trim_end_matches('/');
+    let path = format!("{root}/{}/{}/{volume}", inputs.id.namespace, inputs.id.name);
+    // The uid of a claim that is gone is cleared, or the next one could not bind. The name still reserves the volume.
+    let claim_uid = match inputs.observed.child(inputs.id, &claim_id) {
+        Some(claim) => Some(claim.uid.clone()),
+        None if kept.is_some() => Some(String::new()),
+        None => None,
+    };
+    let node_affinity = kept.and_then(|kept| kept.affinity.clone());
+    let spec = PersistentVolumeSpec {
+        access_modes: Some(mode_names(&claim.access_modes)),
+        capacity: Some(storage(&claim.size)),
+        claim_ref: Some(ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some(claim_id.kind.to_string()),
+            namespace: Some(claim_id.namespace.to_string()),
+            name: Some(claim_id.name.to_string()),
+            uid: claim_uid,
+            ..ObjectReference::default()
+        }),
+        host_path: Some(HostPathVolumeSource {
+            path: kept.and_then(|kept| kept.path.clone()).unwrap_or(path),
+            type_: Some("DirectoryOrCreate".to_owned()),
+        }),
+        node_affinity: node_affinity.or_else(|| first_node(inputs, &claim_id).map(pinned_to)),
+        persistent_volume_reclaim_policy: Some("Retain".to_owned()),
+        ..PersistentVolumeSpec::default()
+    };
+    let object = PersistentVolume { spec: Some(spec), ..PersistentVolume::default() };
+    inputs.child(&id.name, Object::PersistentVolume(Box::new(object)))
+}
 
-    /// The hostname of the node where the oldest pod that uses a claim was placed.
-    fn first_node(&self, claim: &Id) -> Option<String> {
-        let pods = self.subject.observed.pods(&Query::Pods(self.subject.id.clone()));
-        let users = pods
-            .iter()
-            .filter_map(|(_, pod)| pod.ours.as_ref())
-            .filter(|pod| pod.claims.iter().any(|c| **c == *claim.name));
-        let (_, node) = users.filter_map(|pod| Some((pod.created, pod.node.as_ref()?))).min()?;
-        // A pin is for good, so it waits until the node is known: its hostname need not be its name.
-        match self.subject.observed.get(&Kind::Node.named(node))? {
-            Fact::Node { hostname: Some(hostname) } => Some(hostname.to_string()),
-            _ => Some(node.clone()),
-        }
+/// The hostname of the node where the oldest pod that uses a claim was placed.
+fn first_node(inputs: &Inputs<'_>, claim: &Id) -> Option<String> {
+    let pods = inputs.observed.pods(&Query::Pods(inputs.id.clone()));
+    let users = pods
+        .iter()
+        .filter_map(|(_, pod)| pod.ours.as_ref())
+        .filter(|pod| pod.claims.iter().any(|c| **c == *claim.name));
+    let (_, node) = users.filter_map(|pod| Some((pod.created, pod.node.as_ref()?))).min()?;
+    // A pin is for good, so it waits until the node is known: its hostname need not be its name.
+    match inputs.observed.get(&Kind::Node.named(node))? {
+        Fact::Node { hostname: Some(hostname) } => Some(hostname.to_string()),
+        _ => Some(node.clone()),
     }
 }
 

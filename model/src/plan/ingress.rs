@@ -8,11 +8,15 @@ use stackgate_certs::cert_manager::certificate::{
     Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec,
 };
 
-use super::{Object, Planner, child::ownership};
+use super::{
+    Child, Inputs, Object,
+    child::ownership,
+    service::{Ports, check_exposure},
+};
 use crate::{
     Kind, Path, Problems,
     api::{Component, Exposure, IssuerRef, Runtime},
-    field::{Compiler, Fields},
+    field::{Compiler, Fields, Renderer},
     syntax,
     wording::quoted,
 };
@@ -71,49 +75,57 @@ pub(super) fn check(component: &Component, problems: &mut Problems) {
     }
 }
 
-impl Planner<'_> {
-    pub(super) fn add_ingress(&mut self, port: Option<u16>) {
-        let Some(ingress) = &self.component().spec.ingress else { return };
-        self.check_exposure("spec.ingress", Exposure::Ingress, port);
-        let (name, hosts) = (&self.subject.id.name, vec![ingress.host.clone()]);
-        let mut secret = ingress.tls_secret_name.clone();
-        if let Some(issuer) = &ingress.issuer_ref {
-            let name = secret.insert(self.child_name("tls"));
-            if !self.subject.observed.serves(Kind::Certificate) {
-                self.problems
-                    .notice("spec.ingress.issuerRef", "cert-manager is not installed; the certificate waits for it");
-            }
-            let IssuerRef { name: issuer, kind, group } = issuer.clone();
-            // cert-manager makes the Secret; the labels show that its name is this Component's.
-            let labels = Some(ownership(&self.subject.id));
-            let spec = CertificateSpec {
-                secret_name: name.clone(),
-                dns_names: Some(hosts.clone()),
-                issuer_ref: CertificateIssuerRef { group, kind, name: issuer },
-                secret_template: Some(CertificateSecretTemplate { labels, annotations: None }),
-                ..CertificateSpec::default()
-            };
-            self.add(name, Object::Certificate(Box::new(Certificate::new(name, spec))));
+pub(super) fn children(
+    inputs: &Inputs<'_>,
+    ports: &Ports,
+    renderer: &mut Renderer,
+    problems: &mut Problems,
+) -> Vec<Child> {
+    let Some(ingress) = &inputs.component.spec.ingress else { return Vec::new() };
+    check_exposure(inputs, "spec.ingress", Exposure::Ingress, ports, problems);
+    let mut children = Vec::new();
+    let mut secret = ingress.tls_secret_name.clone();
+    if let Some(issuer) = &ingress.issuer_ref {
+        if !inputs.observed.serves(Kind::Certificate) {
+            problems.notice("spec.ingress.issuerRef", "cert-manager is not installed; the certificate waits for it");
         }
-        let port = Some(ServiceBackendPort { number: port.map(i32::from), name: None });
-        let path = HTTPIngressPath {
-            path: Some(ingress.path.clone().unwrap_or_else(|| "/".to_owned())),
-            path_type: "Prefix".to_owned(),
-            backend: IngressBackend {
-                service: Some(IngressServiceBackend { name: name.to_string(), port }),
-                resource: None,
-            },
-        };
-        let rule =
-            IngressRule { host: Some(ingress.host.clone()), http: Some(HTTPIngressRuleValue { paths: vec![path] }) };
-        let spec = IngressSpec {
-            ingress_class_name: ingress.class_name.clone(),
-            rules: Some(vec![rule]),
-            tls: secret.map(|secret| vec![IngressTLS { hosts: Some(hosts), secret_name: Some(secret) }]),
-            default_backend: None,
-        };
-        let annotations = self.renderer.map(&self.workload.ingress.annotations);
-        self.add(name, Object::Ingress(Box::new(Ingress { spec: Some(spec), ..Ingress::default() })))
-            .annotate(annotations);
+        let name = inputs.child_name("tls");
+        children.push(certificate(inputs, &name, &ingress.host, issuer));
+        secret = Some(name);
     }
+
+    let port = Some(ServiceBackendPort { number: ports.main.map(i32::from), name: None });
+    let service = IngressServiceBackend { name: inputs.id.name.to_string(), port };
+    let path = HTTPIngressPath {
+        path: Some(ingress.path.clone().unwrap_or_else(|| "/".to_owned())),
+        path_type: "Prefix".to_owned(),
+        backend: IngressBackend { service: Some(service), resource: None },
+    };
+    let rule = IngressRule { host: Some(ingress.host.clone()), http: Some(HTTPIngressRuleValue { paths: vec![path] }) };
+    let spec = IngressSpec {
+        ingress_class_name: ingress.class_name.clone(),
+        rules: Some(vec![rule]),
+        tls: secret
+            .map(|secret| vec![IngressTLS { hosts: Some(vec![ingress.host.clone()]), secret_name: Some(secret) }]),
+        default_backend: None,
+    };
+    let object = Ingress { spec: Some(spec), ..Ingress::default() };
+    let mut child = inputs.child(&inputs.id.name, Object::Ingress(Box::new(object)));
+    child.annotate(renderer.map(&inputs.compiled.ingress.annotations));
+    children.push(child);
+    children
+}
+
+fn certificate(inputs: &Inputs<'_>, name: &str, host: &str, issuer: &IssuerRef) -> Child {
+    let IssuerRef { name: issuer, kind, group } = issuer.clone();
+    // cert-manager makes the Secret; the labels show that its name is this Component's.
+    let labels = Some(ownership(inputs.id));
+    let spec = CertificateSpec {
+        secret_name: name.to_owned(),
+        dns_names: Some(vec![host.to_owned()]),
+        issuer_ref: CertificateIssuerRef { group, kind, name: issuer },
+        secret_template: Some(CertificateSecretTemplate { labels, annotations: None }),
+        ..CertificateSpec::default()
+    };
+    inputs.child(name, Object::Certificate(Box::new(Certificate::new(name, spec))))
 }

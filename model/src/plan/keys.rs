@@ -6,7 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
 use serde::Serialize;
 
-use super::{Child, Object, Planner, Record, config::env_name, record::Past};
+use super::{
+    Child, ExistingData, Inputs, Object, Record, config::env_name, existing_data::RecordedKey, host_path,
+    names::labels_of, storage::Volume,
+};
 use crate::{
     Cause, Id, Kind, Path, Problems,
     api::{Component, Key, KeyFormat, Stored, TemplateSpec},
@@ -71,7 +74,8 @@ pub(super) fn locate(key: &Key, component: &Component) -> Location {
 }
 
 pub(super) fn check(spec: &TemplateSpec, problems: &mut Problems) {
-    let (mut names, mut variables) = (BTreeSet::new(), BTreeSet::new());
+    let mut names = BTreeSet::new();
+    let mut variables = BTreeSet::new();
     let config = spec.config.iter().filter(|config| config.env).flat_map(|config| config.defaults.keys());
     variables.extend(config.map(|key| env_name(key)));
     let own_env = spec.runtime.as_ref().and_then(|runtime| runtime.pod["containers"][0]["env"].as_array());
@@ -109,99 +113,140 @@ pub(super) fn check_references(component: &Component, problems: &mut Problems) {
     }
 }
 
-impl Planner<'_> {
-    /// Adds the Secrets, and gives their recipes and the variables for the first container.
-    pub(super) fn keys(&mut self, record: &Record, past: &Past) -> (Vec<Recipe>, Vec<EnvVar>) {
-        let (declared, component) = (&self.spec().keys, self.component());
-        for name in component.spec.keys.keys().filter(|name| declared.iter().all(|key| key.name != **name)) {
-            let fix = suggest(name, declared.iter().map(|key| key.name.as_str()));
-            self.problems
-                .invalid(Path::new("spec.keys").field(name), format!("{} has no such key; {fix}", self.template()));
-        }
-        for (name, choice) in &component.spec.keys {
-            let secret = Kind::Secret.id(&self.subject.id.namespace, &choice.secret_ref.name);
-            if self.subject.observed.get(&secret).is_none() {
-                let at = Path::new("spec.keys").field(name).field("secretRef");
-                let mut message = format!("{secret} does not exist yet; the pods wait for it");
-                if record.retained {
-                    message += ". Make it yourself: a key that another Component generates may go before this data";
-                }
-                self.problems.notice(at, message);
-            }
-        }
-        let generated: Vec<_> = declared.iter().filter(|key| self.generates(key)).collect();
-        let recipes = generated.into_iter().map(|key| self.add_key(key, record, past)).collect();
-        let variable = |key: &Key| {
-            let Location { secret, key: entry } = locate(key, component);
-            let from = SecretKeySelector { name: secret, key: entry, optional: None };
-            let value_from = Some(EnvVarSource { secret_key_ref: Some(from), ..EnvVarSource::default() });
-            Some(EnvVar { name: key.env.clone()?, value: None, value_from })
-        };
-        let variables: Vec<EnvVar> = declared.iter().filter_map(variable).collect();
-        let config_env = self.spec().config.as_ref().is_some_and(|config| config.env);
-        for key in component.spec.config.keys().filter(|_| config_env) {
+/// The first container's variables for the keys.
+pub(super) fn env(inputs: &Inputs<'_>, problems: &mut Problems) -> Vec<EnvVar> {
+    let mut variables = Vec::new();
+    for key in &inputs.template.keys {
+        let Some(name) = key.env.clone() else { continue };
+        let Location { secret, key: entry } = locate(key, inputs.component);
+        let from = SecretKeySelector { name: secret, key: entry, optional: None };
+        let value_from = Some(EnvVarSource { secret_key_ref: Some(from), ..EnvVarSource::default() });
+        variables.push(EnvVar { name, value: None, value_from });
+    }
+    if inputs.template.config.as_ref().is_some_and(|config| config.env) {
+        for key in inputs.component.spec.config.keys() {
             if let Some(variable) = variables.iter().find(|variable| variable.name == env_name(key)) {
                 let message = format!("gives {}, which a key sets; bring your own with spec.keys", variable.name);
-                self.problems.invalid(Path::new("spec.config").field(key), message);
+                problems.invalid(Path::new("spec.config").field(key), message);
             }
         }
-        (recipes, variables)
     }
+    variables
+}
 
-    /// A `secretRef` to the very key that was generated changes nothing: it still goes or stays with the data.
-    pub(super) fn generates(&self, key: &Key) -> bool {
-        let (owner, Location { secret, key: entry }) = (&self.subject.id, locate(key, self.component()));
-        let own = || self.subject.observed.child(owner, &Kind::Secret.id(&owner.namespace, &secret));
-        !self.component().spec.keys.contains_key(&key.name)
-            || (secret == self.child_name(&key.name)
-                && entry == key.entry()
-                && own().is_some_and(|own| own.entry(&entry).is_some()))
+/// The keys that Stackgate generates, as opposed to those that the Component brings along.
+pub(super) fn recipes(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData) -> Vec<Recipe> {
+    let mut recipes = Vec::new();
+    for key in inputs.template.keys.iter().filter(|key| is_generated(inputs, key)) {
+        let secret = inputs.child_id(Kind::Secret, &key.name);
+        recipes.push(Recipe { secret, copy: copy(inputs, key, volumes, data), key: key.clone() });
     }
+    recipes
+}
 
-    fn add_key(&mut self, key: &Key, record: &Record, past: &Past) -> Recipe {
-        let (owner, observed) = (&self.subject.id, self.subject.observed);
-        let secret = Kind::Secret.id(&owner.namespace, &self.child_name(&key.name));
-        let copy = format!("key.{}.{}.{}", owner.namespace, owner.name, key.name);
-        let copy = Kind::Secret.id(&observed.install().namespace, &copy);
-        let is_copied = past.has_host_volume || (past.on_host && observed.get(&copy).is_some());
-        let copy = is_copied.then_some(copy);
+/// A `secretRef` to the very key that was generated changes nothing: it still goes or stays with the data.
+fn is_generated(inputs: &Inputs<'_>, key: &Key) -> bool {
+    if !inputs.component.spec.keys.contains_key(&key.name) {
+        return true;
+    }
+    let own = inputs.child_id(Kind::Secret, &key.name);
+    let brought = locate(key, inputs.component);
+    brought.secret == *own.name
+        && brought.key == key.entry()
+        && inputs.observed.child(inputs.id, &own).is_some_and(|secret| secret.entry(key.entry()).is_some())
+}
 
-        let held = |id: &Id| observed.child(owner, id).is_some_and(|secret| secret.entry(key.entry()).is_some());
-        let at = Path::new("spec.keys").field(&key.name);
-        // A Secret that has lost its labels may well hold the key still. It is reported as a name that is taken.
-        let may_hold = |id: &Id| held(id) || (observed.get(id).is_some() && observed.child(owner, id).is_none());
-        if !may_hold(&secret) && !copy.as_ref().is_some_and(may_hold) {
-            match past.keys.get(&key.name) {
-                Some((entry, data)) if entry == key.entry() => {
-                    let message = format!(
-                        "{secret} has lost its entry {entry:?}, which the data in {data} was made with; restore it \
-                         with the labels {}, or bring it with {at}.secretRef",
-                        super::names::labels_of(&secret, owner)
-                    );
-                    self.problems.add(Cause::KeyLost, &at, message);
-                }
-                Some((entry, data)) => {
-                    let message = format!(
-                        "the data in {data} was made with the entry {entry:?} of {secret}, and {:?} would be made \
-                         anew; keep the entry's name, or copy its value first",
-                        key.entry()
-                    );
-                    self.problems.add(Cause::Storage, &at, message);
-                }
-                None if let Some((brought, data)) = past.brought.get(&key.name) => {
-                    let message = format!(
-                        "is generated anew, but the data in {data} was made with the key from Secret {brought:?}; \
-                         if the data needs that one, keep {at}.secretRef"
-                    );
-                    self.problems.notice(&at, message);
-                }
-                None => {}
-            }
-        }
-        for id in [Some(&secret), copy.as_ref()].into_iter().flatten() {
-            let child = self.children.push_mut(Child::new(id.clone(), Object::Secret(Box::default()), owner));
+/// A key's copy in Stackgate's namespace, if there is a `hostPath` for it to go with.
+fn copy(inputs: &Inputs<'_>, key: &Key, volumes: &[Volume], data: &ExistingData) -> Option<Id> {
+    let name = format!("key.{}.{}.{}", inputs.id.namespace, inputs.id.name, key.name);
+    let copy = Kind::Secret.id(&inputs.observed.install().namespace, &name);
+    // A copy that exists is used at once, since the key's Secret may have to be made again from it.
+    let needs_it = |volume: &Volume| {
+        volume.host_path && (host_path::is_due(inputs, &volume.name) || inputs.observed.get(&copy).is_some())
+    };
+    if data.has_host_path() || volumes.iter().any(needs_it) { Some(copy) } else { None }
+}
+
+pub(super) fn children(inputs: &Inputs<'_>, recipes: &[Recipe], record: &Record) -> Vec<Child> {
+    let mut children = Vec::new();
+    for recipe in recipes {
+        for id in [&recipe.secret].into_iter().chain(&recipe.copy) {
+            let mut child = Child::new(id.clone(), Object::Secret(Box::default()), inputs.id);
             child.record(record, record.retained);
+            children.push(child);
         }
-        Recipe { secret, copy, key: key.clone() }
     }
+    children
+}
+
+/// Checks each `secretRef` against the Template and the cluster.
+pub(super) fn check_brought(inputs: &Inputs<'_>, has_retained_data: bool, problems: &mut Problems) {
+    let declared = || inputs.template.keys.iter().map(|key| key.name.as_str());
+    for (name, choice) in &inputs.component.spec.keys {
+        let at = Path::new("spec.keys").field(name);
+        if declared().all(|known| known != name) {
+            problems.invalid(&at, format!("{} has no such key; {}", inputs.template_id(), suggest(name, declared())));
+        }
+        let secret = Kind::Secret.id(&inputs.id.namespace, &choice.secret_ref.name);
+        if inputs.observed.get(&secret).is_none() {
+            let mut message = format!("{secret} does not exist yet; the pods wait for it");
+            if has_retained_data {
+                message += ". Make it yourself: a key that another Component generates may go before this data";
+            }
+            problems.notice(at.field("secretRef"), message);
+        }
+    }
+}
+
+/// Reports each key that data was made with, and that would be dropped or get a new value.
+pub(super) fn check_against_data(
+    inputs: &Inputs<'_>,
+    recipes: &[Recipe],
+    data: &ExistingData,
+    problems: &mut Problems,
+) {
+    let generated = data.generated_keys();
+    let brought = data.brought_keys();
+    for (name, RecordedKey { volume, .. }) in &generated {
+        if recipes.iter().all(|recipe| recipe.key.name != *name) {
+            let secret = inputs.child_id(Kind::Secret, name);
+            let message = format!("{secret} will no longer be used, though {volume} was made with it");
+            problems.add(Cause::Risk, Path::new("spec.keys").field(name), message);
+        }
+    }
+    for Recipe { secret, key, .. } in recipes.iter().filter(|recipe| !may_have_value(inputs, recipe)) {
+        let at = Path::new("spec.keys").field(&key.name);
+        if let Some(RecordedKey { place: entry, volume }) = generated.get(key.name.as_str()) {
+            if *entry == key.entry() {
+                let message = format!(
+                    "{secret} has lost its entry {entry:?}, which the data in {volume} was made with; restore it \
+                     with the labels {}, or bring it with {at}.secretRef",
+                    labels_of(secret, inputs.id)
+                );
+                problems.add(Cause::KeyLost, &at, message);
+            } else {
+                let message = format!(
+                    "the data in {volume} was made with the entry {entry:?} of {secret}, and {:?} would be made \
+                     anew; keep the entry's name, or copy its value first",
+                    key.entry()
+                );
+                problems.add(Cause::Storage, &at, message);
+            }
+        } else if let Some(RecordedKey { place: brought, volume }) = brought.get(key.name.as_str()) {
+            let message = format!(
+                "is generated anew, but the data in {volume} was made with the key from Secret {brought:?}; \
+                 if the data needs that one, keep {at}.secretRef"
+            );
+            problems.notice(&at, message);
+        }
+    }
+}
+
+/// Whether the key's Secret or its copy holds a value, or might.
+fn may_have_value(inputs: &Inputs<'_>, recipe: &Recipe) -> bool {
+    [&recipe.secret].into_iter().chain(&recipe.copy).any(|id| match inputs.observed.child(inputs.id, id) {
+        Some(secret) => secret.entry(recipe.key.entry()).is_some(),
+        // A Secret that has lost its labels may well hold the key still. It is reported as a name that is taken.
+        None => inputs.observed.get(id).is_some(),
+    })
 }

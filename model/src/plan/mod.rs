@@ -1,50 +1,58 @@
 //! The one function that decides what a Component means.
 //!
 //! Each topic has a file with both of its halves: what is checked once in a Template, and what is rendered for a
-//! Component. Planning goes on after a problem, so that all of them are reported at once.
+//! Component. A step is a function of the [`Inputs`] and of earlier steps' results. It adds what it finds wrong to the
+//! `Problems`, or for a template string to the `Renderer`, and planning goes on so that all are reported at once.
 
 mod blame;
 mod borrowed_keys;
 mod child;
+mod claim;
+mod compiled;
 mod config;
 mod dependencies;
 mod deployment;
+mod disruption_budget;
+mod existing_data;
 mod host_path;
 mod ingress;
+mod inputs;
 mod keys;
+mod monitors;
 mod mounts;
 mod names;
+pub(crate) mod namespace;
+mod pod_checks;
+mod pod_template;
 mod record;
+mod references;
 mod scope;
 mod service;
+mod service_account;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod variables;
-mod wiring;
-
-use std::collections::{BTreeMap, BTreeSet};
 
 pub use blame::blame;
 pub use child::{Child, Object};
+pub(crate) use compiled::CompiledRuntime;
 pub(crate) use dependencies::absent;
+use existing_data::ExistingData;
+use inputs::Inputs;
 use k8s_openapi::api::apps::v1::Deployment;
 pub use keys::Recipe;
 pub use mounts::Mount;
 pub use names::claimants;
 pub use record::Record;
-use serde_json::Value;
+pub use references::Reference;
 pub(crate) use storage::single_node;
-pub use wiring::Reference;
 
 use crate::{
-    Blueprint, Cause, Id, Kind, Observed, Problem, Problems, Subject,
-    api::{Component, Runtime, Stored, Strings, TemplateSpec, WorkloadMonitor},
-    field::{Compiler, Renderer},
-    labels,
-    monitors::{Monitors, Rendered},
-    observed::Query,
-    syntax, wording,
+    Kind, Observed, Problems, Subject,
+    api::{Component, Stored},
+    field::Renderer,
+    syntax,
 };
 
 /// All that a Component should have.
@@ -101,6 +109,10 @@ impl Plan {
         let [now, before] = [self, earlier].map(|plan| Some(&plan.deployment()?.spec.as_ref()?.template));
         now != before || self.config_hash != earlier.config_hash
     }
+
+    fn volume(&self, name: &str) -> Option<&storage::Volume> {
+        self.volumes.iter().find(|volume| volume.name == name)
+    }
 }
 
 pub fn plan(component: &Component, observed: &dyn Observed) -> Result<Plan, Problems> {
@@ -114,10 +126,85 @@ pub fn plan_after(previous: Option<&Plan>, subject: &Subject<'_>) -> Result<Plan
         return Err(problems);
     }
     dependencies::check(subject, previous, &mut problems);
-    match Planner::new(subject, problems.clone(), |_| true, None) {
-        Ok(planner) => Planner { previous, ..planner }.finish(),
+    match Inputs::of(subject) {
+        Ok(inputs) => plan_children(&inputs, previous, problems),
         Err(problem) => Err([problem].into_iter().chain(problems).collect()),
     }
+}
+
+fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Problems) -> Result<Plan, Problems> {
+    // What template strings can read.
+    let variables = variables::resolve(inputs, &mut problems);
+    let (scope, mut unresolved) = scope::build(inputs, &variables, &mut problems);
+    let (ports, mut renderer) = service::ports(inputs, scope, &mut unresolved);
+    namespace::check(inputs, &mut problems);
+
+    // What the Component asks for.
+    let config = config::render(inputs, &mut renderer, &mut problems);
+    let config_hash = config.hash();
+    let key_env = keys::env(inputs, &mut problems);
+    let pod = pod_template::render(inputs, &config_hash, key_env, &mut renderer);
+    let volumes = storage::volumes(inputs, pod.spec.as_ref(), &mut renderer, &mut problems);
+    let single_writer = volumes.iter().any(storage::Volume::single_node);
+
+    // What the data that exists demands of that.
+    let data = ExistingData::of(inputs.subject);
+    record::check(inputs, &variables, &data, previous, &mut problems);
+    storage::check_dropped(inputs, &volumes, &data, &mut problems);
+    let keys = keys::recipes(inputs, &volumes, &data);
+    let record = record::build(inputs, &variables, &keys, &data);
+    keys::check_against_data(inputs, &keys, &data, &mut problems);
+    keys::check_brought(inputs, record.retained, &mut problems);
+
+    let config_children = config::children(inputs, &config, &record, &mut problems);
+    let mut references = Vec::new();
+    if let Some(pod) = &pod.spec {
+        pod_checks::check_rendered(inputs, pod, &ports, &unresolved, &mut problems);
+        mounts::check(inputs, pod, &volumes, &unresolved, previous, &mut problems);
+        references = references::of(pod, &inputs.id.namespace, &config_children);
+    }
+    if record.retained {
+        borrowed_keys::check(inputs.subject, &references, &mut problems);
+    }
+
+    let mut children = keys::children(inputs, &keys, &record);
+    children.extend(config_children);
+    for volume in &volumes {
+        children.extend(claim::children(inputs, volume, &record, previous, &mut problems));
+    }
+    children.push(deployment::child(inputs, pod, single_writer, &record));
+    children.extend(service_account::child(inputs, &mut renderer));
+    children.extend(disruption_budget::child(inputs));
+    children.extend(service::child(inputs, &ports, &mut renderer, &mut problems));
+    children.extend(ingress::children(inputs, &ports, &mut renderer, &mut problems));
+    children.extend(monitors::children(inputs, &mut renderer));
+
+    names::check(inputs.subject, &children, &keys, &mut problems);
+    problems.extend(blame::failures(inputs, renderer.failures, &variables, &unresolved));
+    if problems.obstacles().next().is_some() {
+        return Err(problems);
+    }
+    // Config goes right before the pods, so that a refused claim or Service leaves them a matching pair.
+    let config = ["env", "config"].map(|suffix| inputs.child_name(suffix));
+    children.sort_by_key(|Child { id, .. }| {
+        let is_config = id.kind <= Kind::ConfigMap && config.iter().any(|name| **name == *id.name);
+        if is_config { (Kind::Service, true) } else { (id.kind, false) }
+    });
+    let category = inputs.subject.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
+    Ok(Plan {
+        children,
+        keys,
+        config_hash,
+        secret_config: inputs.has_secret_config(),
+        references,
+        reload: inputs.runtime.reload,
+        single_writer,
+        category: category.map(str::to_owned),
+        record,
+        notices: problems,
+        volumes,
+        depends_on: inputs.subject.depends_on(),
+    })
 }
 
 /// What a Component's annotations say of its plan. Each is none where it cannot be told.
@@ -127,217 +214,20 @@ pub(crate) struct Outline {
     pub monitors: Option<Vec<String>>,
 }
 
+/// Takes only the steps of planning that the [`Outline`] needs.
 pub(crate) fn outline(subject: &Subject<'_>) -> Outline {
-    let Ok(mut planner) = Planner::new(subject, Problems::default(), |_| true, None) else { return Outline::default() };
-    planner.ports();
-    let config_hash = planner.config().hash();
-    let config_hash = planner.sound().then_some(config_hash);
-    let monitors = planner.monitors().into_keys().collect();
-    Outline { config_hash, monitors: planner.sound().then_some(monitors) }
-}
-
-/// The compiled parts of a Template with a `runtime`.
-#[derive(Debug)]
-pub(crate) struct Workload {
-    variables: variables::Variables,
-    config: Option<config::Template>,
-    storage: Vec<storage::Template>,
-    service: service::Template,
-    pods: deployment::Template,
-    ingress: ingress::Template,
-    pub(crate) monitors: Monitors,
-}
-
-impl Workload {
-    pub(crate) fn compile(spec: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
-        compiler.shape = scope::shape(spec);
-        // The Service comes first because it offers `.Port` to the rest.
-        let service = service::Template::compile(runtime, compiler);
-        let config = spec.config.as_ref().map(|config| config::Template::compile(config, compiler));
-        let hides = |name: &&String| config.as_ref().is_some_and(|config| config.hides(name));
-        let hidden = spec.variables.keys().filter(hides).cloned().collect();
-        let variables = variables::Variables::compile(&spec.variables, &hidden, &mut compiler.problems);
-        keys::check(spec, &mut compiler.problems);
-        let storage = storage::Template::compile(spec, compiler);
-        let pods = deployment::Template::compile(spec, runtime, compiler);
-        let ingress = ingress::Template::compile(runtime, compiler);
-        let monitors = Monitors::compile(&spec.monitors, true, compiler);
-        Some(Self { variables, config, storage, service, pods: pods?, ingress, monitors })
+    let Ok(inputs) = Inputs::of(subject) else { return Outline::default() };
+    let mut problems = Problems::default();
+    let variables = variables::resolve(&inputs, &mut problems);
+    let (scope, mut unresolved) = scope::build(&inputs, &variables, &mut problems);
+    let (_, mut renderer) = service::ports(&inputs, scope, &mut unresolved);
+    let config = config::render(&inputs, &mut renderer, &mut problems);
+    let is_sound = |renderer: &Renderer| renderer.failures.is_empty() && problems.obstacles().next().is_none();
+    if !is_sound(&renderer) {
+        return Outline::default();
     }
-}
-
-struct Planner<'a> {
-    subject: &'a Subject<'a>,
-    blueprint: &'a Blueprint,
-    runtime: &'a Runtime,
-    workload: &'a Workload,
-    previous: Option<&'a Plan>,
-    variables: BTreeMap<String, Value>,
-    /// The values that were given and refused.
-    refused: BTreeMap<String, Value>,
-    /// Inputs, such as `.Variables.workers`, that already have a problem. What fails for their sake is no news.
-    spoilt: BTreeSet<String>,
-    renderer: Renderer,
-    problems: Problems,
-    children: Vec<Child>,
-}
-
-impl<'a> Planner<'a> {
-    /// `wire` picks the variables of type `component` that are looked up.
-    fn new(
-        subject: &'a Subject<'a>,
-        problems: Problems,
-        wire: impl Fn(&str) -> bool,
-        followed: Option<&mut usize>,
-    ) -> Result<Self, Problem> {
-        let (blueprint, runtime, workload) = usable(subject)?;
-        let mut planner = Self {
-            subject,
-            blueprint,
-            runtime,
-            workload,
-            previous: None,
-            variables: BTreeMap::new(),
-            refused: BTreeMap::new(),
-            spoilt: BTreeSet::new(),
-            renderer: Renderer::new(crate::language::Scope::new(Value::Object(serde_json::Map::new()))),
-            problems,
-            children: Vec::new(),
-        };
-        planner.resolve_variables();
-        planner.enter_scope(&wire, followed);
-        Ok(planner)
-    }
-
-    fn finish(mut self) -> Result<Plan, Problems> {
-        self.check_namespace();
-        let ports = self.ports();
-        let config = self.config();
-        let mut volumes = self.volumes();
-        let (record, past) = self.record(&volumes);
-        let (keys, key_env) = self.keys(&record, &past);
-        self.add_config(&config, &record);
-        let config_hash = config.hash();
-        let references = self.add_pods(&config_hash, key_env, &mut volumes, &ports, &record);
-        self.add_storage(&volumes, &record);
-        if record.retained {
-            borrowed_keys::check(self.subject, &references, &mut self.problems);
-        }
-        self.add_service(&ports);
-        self.add_ingress(ports.main);
-        for (name, Rendered { labels, spec }) in self.monitors() {
-            let monitor = Object::WorkloadMonitor(Box::new(WorkloadMonitor::new(&name, spec)));
-            self.add(&name, monitor).label(labels);
-        }
-        self.check_names(&keys);
-        self.report_failures();
-        if self.problems.obstacles().next().is_some() {
-            return Err(self.problems);
-        }
-        // Config goes right before the pods, so that a refused claim or Service leaves them a matching pair.
-        let config = ["env", "config"].map(|suffix| self.child_name(suffix));
-        self.children.sort_by_key(|Child { id, .. }| {
-            let is_config = id.kind <= Kind::ConfigMap && config.iter().any(|name| **name == *id.name);
-            if is_config { (Kind::Service, true) } else { (id.kind, false) }
-        });
-        let category = self.subject.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
-        Ok(Plan {
-            category: category.map(str::to_owned),
-            keys,
-            config_hash,
-            secret_config: self.spec().config.as_ref().is_some_and(|config| config.secret),
-            references,
-            reload: self.runtime.reload,
-            single_writer: volumes.iter().any(storage::Volume::single_node),
-            record,
-            children: self.children,
-            notices: self.problems,
-            volumes,
-            depends_on: self.subject.depends_on(),
-        })
-    }
-
-    fn spec(&self) -> &'a TemplateSpec {
-        &self.blueprint.template.spec
-    }
-
-    fn component(&self) -> &'a Component {
-        self.subject.component
-    }
-
-    /// `Template "web"`.
-    fn template(&self) -> Id {
-        Kind::Template.named(self.blueprint.name())
-    }
-
-    /// The name of a child: `<name>-<suffix>`.
-    fn child_name(&self, suffix: &str) -> String {
-        format!("{}-{suffix}", self.subject.id.name)
-    }
-
-    fn add(&mut self, name: &str, object: Object) -> &mut Child {
-        let id = object.kind().id(&self.subject.id.namespace, name);
-        self.children.push_mut(Child::new(id, object, &self.subject.id))
-    }
-
-    /// Selects the Component's pods.
-    fn selector(&self) -> Strings {
-        [(labels::COMPONENT.to_owned(), self.subject.id.name.to_string())].into()
-    }
-
-    fn monitors(&mut self) -> BTreeMap<String, Rendered> {
-        let own_pods = self.selector();
-        self.workload.monitors.render(&own_pods, self.subject.version().ok().flatten(), &mut self.renderer)
-    }
-
-    /// Whether all that was rendered so far can be relied on.
-    fn sound(&self) -> bool {
-        self.renderer.failures.is_empty() && self.problems.obstacles().next().is_none()
-    }
-
-    fn check_namespace(&mut self) {
-        let (template, namespace) = (self.template(), &*self.subject.id.namespace);
-        let refusal = match &self.spec().namespace_selector {
-            None if namespace == self.subject.observed.install().namespace => {
-                format!("{template} may not be used in Stackgate's own namespace; choose another")
-            }
-            None => return,
-            Some(selector) => {
-                let stack = self.subject.stack.as_deref();
-                let Some(labels) = crate::decide::namespace::labels(namespace, stack, self.subject.observed) else {
-                    let message = format!("{template} needs a namespace with {selector}; {namespace:?} is not known");
-                    return self.problems.notice("metadata.namespace", message);
-                };
-                if selector.matches(|key| labels.get(key).map(String::as_str)) {
-                    return;
-                }
-                format!(
-                    "{template} may not be used in namespace {namespace:?}: its namespaceSelector asks for {selector}; \
-                     use such a namespace, or another Template"
-                )
-            }
-        };
-        self.problems.add(Cause::Forbidden, "spec.template", refusal);
-    }
-}
-
-fn usable<'a>(subject: &'a Subject<'_>) -> Result<(&'a Blueprint, &'a Runtime, &'a Workload), Problem> {
-    let template = Kind::Template.named(&subject.component.spec.template);
-    let problem = |cause, message| Problem::new(cause, "spec.template", message);
-    let Some(blueprint) = &subject.template else {
-        let known = subject.observed.find(&Query::All(Kind::Template));
-        let fix = wording::nearest(&template.name, known.iter().map(|id| &*id.name))
-            .map_or_else(|| "nothing runs until it is applied".to_owned(), |name| format!("did you mean {name:?}?"));
-        return Err(problem(Cause::TemplateNotFound, format!("{template} does not exist yet; {fix}")));
-    };
-    if let Some(why) = subject.stack.as_ref().and_then(|stack| stack.unreadable()) {
-        return Err(Problem::new(Cause::Waiting, "metadata.namespace", format!("its Stack cannot be read: {why}")));
-    }
-    match (&blueprint.template.spec.runtime, blueprint.workload(), blueprint.problems.refusals().next()) {
-        (Some(runtime), Some(workload), _) => Ok((blueprint, runtime, workload)),
-        (.., Some(fault)) => Err(problem(Cause::Invalid, format!("{template} must be mended first: {fault}"))),
-        _ => Err(problem(Cause::Invalid, format!("{template} is for HelmReleases; name one that has a `runtime`"))),
-    }
+    let monitors = monitors::children(&inputs, &mut renderer).into_iter().map(|child| child.id.name.into()).collect();
+    Outline { config_hash: Some(config.hash()), monitors: is_sound(&renderer).then_some(monitors) }
 }
 
 /// What is wrong with a Component whatever its Template, its Stack and the other Components are.

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{PodSpec, VolumeMount};
 use serde::{Deserialize, Serialize};
 
-use super::wiring::containers;
-use crate::{Cause, Id, Problems};
+use super::{Inputs, Plan, host_path, pod_template::containers, scope::Unresolved, storage::Volume};
+use crate::{Cause, Id, Kind, Problems};
 
 /// One container's mount of a volume, as the volume's record keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,9 +43,32 @@ pub(super) fn of(pod: &PodSpec, volume: &str) -> Vec<Mount> {
     mounts
 }
 
-/// Warns of each earlier mount of `data` that the pod no longer has.
-pub(super) fn check(data: &Id, earlier: &[Mount], pod: &PodSpec, volume: &str, problems: &mut Problems) {
-    let mounts = of(pod, volume);
+/// Warns of each mount of an existing volume that the previous plan or the volume's record has, and the pod has not.
+pub(super) fn check(
+    inputs: &Inputs<'_>,
+    pod: &PodSpec,
+    volumes: &[Volume],
+    unresolved: &Unresolved,
+    previous: Option<&Plan>,
+    problems: &mut Problems,
+) {
+    // A pod that was rendered without some of its inputs may lack mounts that the real one will have.
+    if !unresolved.is_empty() {
+        return;
+    }
+    for volume in volumes {
+        let holders =
+            [inputs.child_id(Kind::PersistentVolumeClaim, &volume.name), host_path::id(inputs.id, &volume.name)];
+        let Some(data) = holders.iter().find_map(|id| inputs.observed.child(inputs.id, id)) else { continue };
+        let planned = previous.and_then(|plan| plan.volume(&volume.name)).map(|earlier| &earlier.mounts);
+        let recorded = data.record.as_ref().map(|record| &record.mounts);
+        if let Some(earlier) = planned.or(recorded) {
+            compare(&data.id, earlier, &volume.mounts, pod, problems);
+        }
+    }
+}
+
+fn compare(data: &Id, earlier: &[Mount], mounts: &[Mount], pod: &PodSpec, problems: &mut Problems) {
     for was in earlier {
         // A container that is gone may only have been renamed, so any other may take its place.
         let is_gone = containers(pod).all(|(_, container)| container.name != was.container);

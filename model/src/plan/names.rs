@@ -1,8 +1,8 @@
 //! Children's names, which nobody else may have or be about to have.
 
-use super::{Planner, Recipe, outline};
+use super::{Child, Recipe, outline};
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Subject,
+    Cause, Fact, Id, Kind, Observed, Problems, Subject,
     api::{Component, Stored},
     labels,
     observed::Query,
@@ -24,7 +24,8 @@ fn claims(subject: &Subject<'_>, child: &Id) -> bool {
     }
     let suffix = child.name.strip_prefix(&*subject.id.name).and_then(|rest| rest.strip_prefix('-'));
     let Some((suffix, blueprint)) = suffix.zip(subject.template.as_ref()) else { return false };
-    let (template, spec) = (&blueprint.template.spec, &subject.component.spec);
+    let template = &blueprint.template.spec;
+    let spec = &subject.component.spec;
     let config = template.config.as_ref().filter(|config| suffix == "config" || (suffix == "env" && config.env));
     match child.kind {
         Kind::ConfigMap => config.is_some_and(|config| !config.secret),
@@ -69,51 +70,53 @@ fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
     }
 }
 
-impl Planner<'_> {
-    pub(super) fn check_names(&mut self, keys: &[Recipe]) {
-        let mut wanted: Vec<Id> = self.children.iter().map(|child| child.id.clone()).collect();
+pub(super) fn check(subject: &Subject<'_>, children: &[Child], keys: &[Recipe], problems: &mut Problems) {
+    let mut wanted: Vec<Id> = children.iter().map(|child| child.id.clone()).collect();
+    for Child { id, .. } in children {
         // cert-manager writes this Secret, and would overwrite one that is there before the Certificate.
-        let new =
-            |id: &&Id| id.kind == Kind::Certificate && self.subject.observed.child(&self.subject.id, id).is_none();
-        wanted.extend(wanted.iter().find(new).map(|id| Id { kind: Kind::Secret, ..id.clone() }));
-        for id in wanted {
-            let is_key = keys.iter().any(|key| key.secret == id || key.copy.as_ref() == Some(&id));
-            if let Some(conflict) = self.conflict(&id, is_key) {
-                self.problems.add(Cause::Conflict, "metadata.name", conflict);
-            }
+        if id.kind == Kind::Certificate && subject.observed.child(&subject.id, id).is_none() {
+            wanted.push(Id { kind: Kind::Secret, ..id.clone() });
         }
     }
+    for id in wanted {
+        let is_key = keys.iter().any(|key| key.secret == id || key.copy.as_ref() == Some(&id));
+        if let Some(conflict) = conflict(subject, &id, is_key) {
+            problems.add(Cause::Conflict, "metadata.name", conflict);
+        }
+    }
+}
 
-    fn conflict(&self, child: &Id, is_key: bool) -> Option<String> {
-        let (subject, observed) = (self.subject, self.subject.observed);
-        let taken = |verb: &str, other: &str| {
-            let fix = match child.kind {
-                Kind::WorkloadMonitor => "the Template should put .Name in the monitor's name",
-                _ => "choose another name for this Component",
-            };
-            Some(format!("it needs {child}, which {verb} to Component {other:?}; {fix}"))
-        };
-        match observed.get(child) {
-            Some(Fact::Child(ref existing)) if existing.component.as_ref() == Some(&subject.id) => None,
-            // A name outside the namespace can only be this Component's, whatever the labels say.
-            Some(Fact::Child(ref existing))
-                if child.namespace == subject.id.namespace
-                    && let Some(other) = &existing.component =>
-            {
-                taken("belongs", &other.name)
-            }
-            Some(_) => Some(unlabelled(child, &subject.id, is_key)),
-            None if child.namespace != subject.id.namespace
-                || child.name == subject.id.name && child.kind != Kind::WorkloadMonitor =>
-            {
-                None
-            }
-            None => {
-                let others = claimants(child, observed).into_iter().filter(|id| *id != subject.id);
-                let mut rivals =
-                    others.filter_map(|id| observed.component(&id)).filter(|rival| !precedes(subject.component, rival));
-                taken("would belong", rivals.find(|rival| claims(&Subject::new(rival, observed), child))?.name())
-            }
-        }
+fn conflict(subject: &Subject<'_>, child: &Id, is_key: bool) -> Option<String> {
+    let holder = match subject.observed.get(child) {
+        None => return Some(taken(child, "would belong", &rival(subject, child)?)),
+        Some(Fact::Child(existing)) => existing.component.clone(),
+        Some(_) => None,
+    };
+    match holder {
+        Some(holder) if holder == subject.id => None,
+        // A name outside the namespace can only be this Component's, whatever the labels say.
+        Some(holder) if child.namespace == subject.id.namespace => Some(taken(child, "belongs", &holder.name)),
+        _ => Some(unlabelled(child, &subject.id, is_key)),
     }
+}
+
+/// The name of another Component that would get a child which does not exist yet.
+fn rival(subject: &Subject<'_>, child: &Id) -> Option<String> {
+    let has_components_name = child.name == subject.id.name && child.kind != Kind::WorkloadMonitor;
+    if has_components_name || child.namespace != subject.id.namespace {
+        return None;
+    }
+    let observed = subject.observed;
+    let others = claimants(child, observed).into_iter().filter(|id| *id != subject.id);
+    let mut older = others.filter_map(|id| observed.component(&id)).filter(|other| !precedes(subject.component, other));
+    let rival = older.find(|other| claims(&Subject::new(other, observed), child))?;
+    Some(rival.name().to_owned())
+}
+
+fn taken(child: &Id, verb: &str, other: &str) -> String {
+    let fix = match child.kind {
+        Kind::WorkloadMonitor => "the Template should put .Name in the monitor's name",
+        _ => "choose another name for this Component",
+    };
+    format!("it needs {child}, which {verb} to Component {other:?}; {fix}")
 }

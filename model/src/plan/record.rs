@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Mount, Planner, storage::Volume, variables::magnitude};
-use crate::{Cause, Id, Kind, Path, Problem, Subject, api::Strings};
+use super::{
+    ExistingData, Inputs, Mount, Plan, Recipe,
+    variables::{Variables, magnitude},
+};
+use crate::{Cause, Id, Path, Problems, api::Strings};
 
 /// Stored with users' data: fields may be added, and never change their meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,139 +36,99 @@ pub struct Record {
     pub mounts: Vec<Mount>,
 }
 
-/// What the existing data demands of the keys.
-#[derive(Default)]
-pub(super) struct Past {
-    /// Each recorded key's entry, and a volume that was made with it.
-    pub keys: BTreeMap<String, (String, Id)>,
-    /// The same for keys that were brought along, with their Secret in place of the entry.
-    pub brought: BTreeMap<String, (String, Id)>,
-    /// Whether any of the data is, or will be, in a `hostPath`.
-    pub on_host: bool,
-    /// Whether a `hostPath` volume exists, or is about to be made.
-    pub has_host_volume: bool,
-}
-
 fn digest(value: &Value) -> Value {
     format!("sha256:{}", hex::encode(Sha256::digest(value.to_string()))).into()
 }
 
-/// Whether any of a Component's data outlives it, given the name and `retain` of each volume in its Template. A volume
-/// that has left the Template counts by its own record.
-pub(super) fn retains_data(subject: &Subject<'_>, volumes: &[(&str, bool)]) -> bool {
-    if volumes.iter().any(|(_, retain)| *retain) {
-        return true;
+/// The record that the children are to carry. A key that existing data was made with stays in it.
+pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, keys: &[Recipe], data: &ExistingData) -> Record {
+    let mut record = Record {
+        template: inputs.blueprint.name().to_owned(),
+        retained: data.is_retained(inputs.subject),
+        ..Record::default()
+    };
+    for (name, recorded) in data.generated_keys() {
+        record.keys.insert(name.to_owned(), recorded.place.to_owned());
     }
-    let is_declared = |id: &Id| volumes.iter().any(|(name, _)| format!("{}-{name}", subject.id.name) == *id.name);
-    subject.observed.children(&subject.id).iter().any(|child| {
-        matches!(child.id.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume)
-            && !child.terminating
-            && child.record.as_ref().is_some_and(|record| record.retained)
-            && !is_declared(&child.id)
-    })
+    for Recipe { key, .. } in keys {
+        record.keys.insert(key.name.clone(), key.entry().to_owned());
+    }
+    for (name, choice) in &inputs.component.spec.keys {
+        record.brought.insert(name.clone(), choice.secret_ref.name.clone());
+    }
+    for (name, value) in &variables.accepted {
+        if !inputs.template.variables.get(name).is_some_and(|declared| declared.immutable) {
+            continue;
+        }
+        if inputs.compiled.variables.hides(name) {
+            record.secret.insert(name.clone(), digest(value));
+        } else if value.to_string().len() > 200 {
+            record.immutable.insert(name.clone(), digest(value));
+        } else {
+            record.immutable.insert(name.clone(), value.clone());
+        }
+    }
+    record
 }
 
-impl Planner<'_> {
-    /// The record for the children, once it is checked against those that exist.
-    pub(super) fn record(&mut self, volumes: &[Volume]) -> (Record, Past) {
-        let mut past = Past { on_host: volumes.iter().any(|volume| volume.host_path), ..Past::default() };
-        past.has_host_volume =
-            volumes.iter().any(|volume| volume.host_path && super::host_path::is_due(self.subject, &volume.name));
-        let declared: Vec<_> = volumes.iter().map(|volume| (volume.name.as_str(), volume.retain)).collect();
-        let retained = retains_data(self.subject, &declared);
-        let mut children = self.subject.observed.children(&self.subject.id);
-        // Volumes first, so that messages name the data rather than its key.
-        children.sort_by_key(|child| ![Kind::PersistentVolumeClaim, Kind::PersistentVolume].contains(&child.id.kind));
-        for child in children.iter().filter(|child| !child.terminating) {
-            let Some(record) = &child.record else { continue };
-            let volume = matches!(child.id.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume);
-            self.hold_to(record, Some(&child.id));
-            past.on_host |= child.id.kind == Kind::PersistentVolume;
-            let planned = volumes.iter().find(|volume| self.child_name(&volume.name) == *child.id.name);
-            past.has_host_volume |= child.id.kind == Kind::PersistentVolume;
-            let fate = match (child.id.kind, record.retained, planned) {
-                (Kind::PersistentVolumeClaim, false, None) => Some("will be deleted, as it has `retain: false`"),
-                (Kind::PersistentVolumeClaim, true, None) => Some("will no longer be mounted, and stays"),
-                (Kind::PersistentVolumeClaim, true, Some(now)) if !now.retain => {
-                    Some("will no longer outlive its Component")
-                }
-                _ => None,
-            };
-            self.problems
-                .extend(fate.map(|fate| Problem::new(Cause::Risk, "spec.storage", format!("{} {fate}", child.id))));
-            for (known, recorded) in [(&mut past.keys, &record.keys), (&mut past.brought, &record.brought)] {
-                for (name, place) in recorded.iter().filter(|_| volume) {
-                    known.entry(name.clone()).or_insert_with(|| (place.clone(), child.id.clone()));
-                }
-            }
-        }
-        if let Some(previous) = self.previous {
-            self.hold_to(&previous.record, None);
-        }
-
-        let generated: Vec<_> = self.spec().keys.iter().filter(|key| self.generates(key)).collect();
-        for (name, (_, data)) in past.keys.iter().filter(|(name, _)| generated.iter().all(|key| key.name != **name)) {
-            let message =
-                format!("Secret {:?} will no longer be used, though {data} was made with it", self.child_name(name));
-            self.problems.add(Cause::Risk, Path::new("spec.keys").field(name), message);
-        }
-        let keys = past.keys.iter().map(|(name, (entry, _))| (name.clone(), entry.clone()));
-        let keys = keys.chain(generated.iter().map(|key| (key.name.clone(), key.entry().to_owned()))).collect();
-        let brought = self.component().spec.keys.iter();
-        let brought = brought.map(|(name, choice)| (name.clone(), choice.secret_ref.name.clone())).collect();
-        let mut record =
-            Record { template: self.blueprint.name().to_owned(), retained, keys, brought, ..Record::default() };
-        let declared = &self.spec().variables;
-        for (name, value) in self.variables.iter().filter(|(name, _)| declared.get(*name).is_some_and(|v| v.immutable))
-        {
-            if self.workload.variables.hides(name) {
-                record.secret.insert(name.clone(), digest(value));
-            } else {
-                let short = value.to_string().len() <= 200;
-                record.immutable.insert(name.clone(), if short { value.clone() } else { digest(value) });
-            }
-        }
-        (record, past)
-    }
-
-    fn hold_to(&mut self, record: &Record, holder: Option<&Id>) {
-        let reported =
-            |problems: &crate::Problems, at: &Path, cause| problems.iter().any(|p| p.path == *at && p.cause == cause);
-        if !self.blueprint.succeeds(&record.template) {
-            let at = Path::new("spec.template");
-            if record.retained && !reported(&self.problems, &at, Cause::Storage) {
-                let holder = holder.map_or_else(|| "its storage".to_owned(), Id::to_string);
-                let (new, old) = (self.template(), &record.template);
-                let message = format!(
-                    "{holder} holds retained data of Template {old:?}; use that Template, add {old:?} to `replaces` \
-                     of {new}, or choose another name for this Component"
-                );
-                self.problems.add(Cause::Storage, at, message);
-            }
-            return;
-        }
-        for (name, was) in record.immutable.iter().chain(&record.secret) {
-            let declared = self.spec().variables.get(name).filter(|declared| declared.immutable);
-            // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
-            let Some((declared, now)) = declared.zip(self.variables.get(name).or(self.refused.get(name))) else {
-                continue;
-            };
-            let size = magnitude(declared.type_, now);
-            let same = was == now || *was == digest(now) || (size.is_some() && size == magnitude(declared.type_, was));
-            let at = Path::new("spec.variables").field(name);
-            if same || reported(&self.problems, &at, Cause::Immutable) {
-                continue;
-            }
-            let hidden =
-                self.workload.variables.hides(name) || was.as_str().is_some_and(|was| was.starts_with("sha256:"));
-            let was = if hidden { "its first value".to_owned() } else { was.to_string() };
-            let holder = holder.filter(|_| record.retained).map(|holder| format!(", which {holder} was made with"));
+/// Holds the Component to the Template and the immutable values in each existing record, and in the previous plan's.
+pub(super) fn check(
+    inputs: &Inputs<'_>,
+    variables: &Variables,
+    data: &ExistingData,
+    previous: Option<&Plan>,
+    problems: &mut Problems,
+) {
+    let existing = data.records.iter().map(|(holder, record)| (Some(holder), record));
+    for (holder, record) in existing.chain(previous.map(|plan| (None, &plan.record))) {
+        if inputs.blueprint.succeeds(&record.template) {
+            check_immutable(inputs, variables, record, holder, problems);
+        } else if record.retained {
+            let holder = holder.map_or_else(|| "its storage".to_owned(), Id::to_string);
+            let old = &record.template;
             let message = format!(
-                "cannot change once it is set; keep {was}{}, or make a new Component",
-                holder.unwrap_or_default()
+                "{holder} holds retained data of Template {old:?}; use that Template, add {old:?} to `replaces` \
+                 of {}, or choose another name for this Component",
+                inputs.template_id()
             );
-            self.problems.add(Cause::Immutable, at, message);
+            add_once(problems, Cause::Storage, Path::new("spec.template"), message);
         }
+    }
+}
+
+fn check_immutable(
+    inputs: &Inputs<'_>,
+    variables: &Variables,
+    record: &Record,
+    holder: Option<&Id>,
+    problems: &mut Problems,
+) {
+    for (name, was) in record.immutable.iter().chain(&record.secret) {
+        let Some(declared) = inputs.template.variables.get(name).filter(|declared| declared.immutable) else {
+            continue;
+        };
+        // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
+        let Some(now) = variables.accepted.get(name).or(variables.refused.get(name)) else { continue };
+        let size = magnitude(declared.type_, now);
+        if was == now || *was == digest(now) || (size.is_some() && size == magnitude(declared.type_, was)) {
+            continue;
+        }
+        let is_hidden =
+            inputs.compiled.variables.hides(name) || was.as_str().is_some_and(|was| was.starts_with("sha256:"));
+        let was = if is_hidden { "its first value".to_owned() } else { was.to_string() };
+        let made_with = match holder {
+            Some(holder) if record.retained => format!(", which {holder} was made with"),
+            _ => String::new(),
+        };
+        let message = format!("cannot change once it is set; keep {was}{made_with}, or make a new Component");
+        add_once(problems, Cause::Immutable, Path::new("spec.variables").field(name), message);
+    }
+}
+
+/// Several children carry the same record, and it is enough to name the first.
+fn add_once(problems: &mut Problems, cause: Cause, at: Path, message: String) {
+    if problems.iter().all(|problem| problem.path != at || problem.cause != cause) {
+        problems.add(cause, at, message);
     }
 }
 
@@ -174,7 +137,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{labels, world::World};
+    use crate::{Kind, labels, world::World};
 
     const SHOP: &str = "
         kind: Template

@@ -5,15 +5,40 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Planner, keys};
+use super::{
+    Inputs,
+    dependencies::absent,
+    keys, service,
+    variables::{self, Variables},
+};
 use crate::{
     Cause, Path, Problems, Subject,
-    api::{Component, Stored, Strings, TemplateSpec, Variable, VariableType},
+    api::{Stored, Strings, TemplateSpec, Variable, VariableType},
+    field::Renderer,
     language::{Scope, Shape},
 };
 
 /// A port may be made from another Component's, and that one from a third's. So many are followed for one variable.
 const MOST_FOLLOWED: usize = 32;
+
+/// The inputs, such as `.Variables.workers`, that have no value because of a problem that is reported already. A field
+/// that fails for lack of one is not reported as well.
+#[derive(Default)]
+pub(super) struct Unresolved(Vec<Vec<String>>);
+
+impl Unresolved {
+    pub fn insert(&mut self, input: &[&str]) {
+        self.0.push(input.iter().map(|step| (*step).to_owned()).collect());
+    }
+
+    pub fn covers(&self, read: &[String]) -> bool {
+        self.0.iter().any(|input| read.starts_with(input))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -72,84 +97,127 @@ pub(super) fn shape(spec: &TemplateSpec) -> Shape {
     ])
 }
 
-impl Planner<'_> {
-    pub(super) fn enter_scope(&mut self, wire: &dyn Fn(&str) -> bool, mut followed: Option<&mut usize>) {
-        let version = self.subject.version().unwrap_or_else(|waiting| {
-            self.spoilt.insert(".Version".to_owned());
-            self.problems.push(waiting);
-            None
-        });
-        let mut variables = self.variables.clone();
-        for (name, declared) in self.spec().variables.iter().filter(|(_, v)| v.type_ == VariableType::Component) {
-            let Some(Value::String(target)) = variables.remove(name) else { continue };
-            if target.is_empty() || !wire(name) {
-                continue;
-            }
-            match self.wire(name, declared, &target, followed.as_deref_mut().unwrap_or(&mut 0)) {
-                Some(view) => drop(variables.insert(name.clone(), view)),
-                None => drop(self.spoilt.insert(format!(".Variables.{name}"))),
-            }
-        }
-        let (id, stack, none) =
-            (&self.subject.id, self.subject.stack.as_ref().map(|stack| &stack.spec), Strings::new());
-        let stack = StackView {
-            name: &id.namespace,
-            debug: stack.is_some_and(|stack| stack.debug),
-            dev: stack.is_some_and(|stack| stack.dev),
-            variables: stack.map_or(&none, |stack| &stack.variables),
-        };
-        let root = Root { name: &id.name, namespace: &id.namespace, version, variables, stack };
-        self.renderer.scope = Scope::new(serde_json::to_value(root).unwrap_or_default());
+/// All that template strings can read, but for the ports.
+pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, problems: &mut Problems) -> (Scope, Unresolved) {
+    let mut views = BTreeMap::new();
+    for (name, target) in targets(inputs, variables) {
+        views.insert(name, view(inputs, name, target, &mut 0, problems));
     }
-
-    /// The view of the Component that a variable names.
-    fn wire(&mut self, variable: &str, declared: &Variable, target: &str, followed: &mut usize) -> Option<Value> {
-        let at = Path::new("spec.variables").field(variable);
-        let Some(sibling) = self.subject.sibling(target) else {
-            self.problems.add(Cause::Waiting, at, super::dependencies::absent(target));
-            return None;
-        };
-        let subject = Subject::new(&sibling, self.subject.observed);
-        let uses = &sibling.spec.template;
-        let fits = |wanted: &String| wanted == uses || subject.template.as_ref().is_some_and(|t| t.succeeds(wanted));
-        if let Some(wanted) =
-            declared.template.as_ref().filter(|wanted| !fits(wanted) && sibling.unreadable().is_none())
-        {
-            let message = format!("Component {target:?} uses Template {uses:?}; name one that uses {wanted:?}");
-            self.problems.invalid(at, message);
-            return None;
-        }
-        let view = sibling_view(&sibling, &subject, followed);
-        if *followed > MOST_FOLLOWED {
-            let message = format!(
-                "the port of Component {target:?} is made from others' ports in a circle, or from more than the limit \
-                 of {MOST_FOLLOWED}; give one of them a port of its own"
-            );
-            self.problems.invalid(at, message);
-        } else if view.is_none() {
-            let message = format!("waits for Component {target:?}, which cannot be planned yet; see its status");
-            self.problems.add(Cause::Waiting, at, message);
-        }
-        view
-    }
+    assemble(inputs, variables, views, problems)
 }
 
-fn sibling_view(sibling: &Component, subject: &Subject<'_>, followed: &mut usize) -> Option<Value> {
-    *followed += 1;
-    if *followed > MOST_FOLLOWED {
+/// Each variable of type `component` that names one, with that name.
+fn targets<'a>(inputs: &Inputs<'a>, variables: &'a Variables) -> Vec<(&'a str, &'a str)> {
+    let mut targets = Vec::new();
+    for (name, declared) in &inputs.template.variables {
+        if declared.type_ == VariableType::Component
+            && let Some(Value::String(target)) = variables.accepted.get(name)
+            && !target.is_empty()
+        {
+            targets.push((name.as_str(), target.as_str()));
+        }
+    }
+    targets
+}
+
+/// `views` has what the variables of type `component` give, or none for one whose Component could not be read.
+fn assemble(
+    inputs: &Inputs<'_>,
+    variables: &Variables,
+    mut views: BTreeMap<&str, Option<Value>>,
+    problems: &mut Problems,
+) -> (Scope, Unresolved) {
+    let mut unresolved = Unresolved::default();
+    let version = inputs.subject.version().unwrap_or_else(|waiting| {
+        unresolved.insert(&["Version"]);
+        problems.push(waiting);
+        None
+    });
+    let mut values = BTreeMap::new();
+    for (name, declared) in &inputs.template.variables {
+        let mut value = variables.accepted.get(name).cloned();
+        if value.is_some() && declared.type_ == VariableType::Component {
+            // One that names no Component is left out, so that `if` can test for it.
+            let Some(view) = views.remove(name.as_str()) else { continue };
+            value = view;
+        }
+        if let Some(value) = value {
+            values.insert(name.clone(), value);
+        } else {
+            unresolved.insert(&["Variables", name]);
+        }
+    }
+    let no_variables = Strings::new();
+    let stack = inputs.subject.stack.as_ref().map(|stack| &stack.spec);
+    let stack = StackView {
+        name: &inputs.id.namespace,
+        debug: stack.is_some_and(|stack| stack.debug),
+        dev: stack.is_some_and(|stack| stack.dev),
+        variables: stack.map_or(&no_variables, |stack| &stack.variables),
+    };
+    let root = Root { name: &inputs.id.name, namespace: &inputs.id.namespace, version, variables: values, stack };
+    (Scope::new(serde_json::to_value(root).unwrap_or_default()), unresolved)
+}
+
+/// What a variable gives of the Component that it names. `followed` counts the Components that are read for it.
+fn view(
+    inputs: &Inputs<'_>,
+    variable: &str,
+    target: &str,
+    followed: &mut usize,
+    problems: &mut Problems,
+) -> Option<Value> {
+    let at = Path::new("spec.variables").field(variable);
+    let Some(sibling) = inputs.subject.sibling(target) else {
+        problems.add(Cause::Waiting, at, absent(target));
+        return None;
+    };
+    let subject = Subject::new(&sibling, inputs.observed);
+    let uses = &sibling.spec.template;
+    if let Some(wanted) = &inputs.template.variables.get(variable)?.template
+        && sibling.unreadable().is_none()
+        && wanted != uses
+        && !subject.template.as_ref().is_some_and(|template| template.succeeds(wanted))
+    {
+        problems.invalid(at, format!("Component {target:?} uses Template {uses:?}; name one that uses {wanted:?}"));
         return None;
     }
-    let reads = subject.template.as_ref()?.workload()?.service.port_inputs();
-    let wire = |name: &str| {
-        reads
-            .iter()
-            .any(|input| input.first().is_none_or(|root| root == "Variables") && input.get(1).is_none_or(|n| n == name))
-    };
-    let mut planner = Planner::new(subject, Problems::default(), wire, Some(followed))
-        .ok()
-        .filter(|_| sibling.unreadable().is_none())?;
-    let port = planner.main_port();
-    let keys = planner.spec().keys.iter().map(|key| (key.name.as_str(), keys::locate(key, sibling))).collect();
-    let view = SiblingView { name: sibling.name(), port, keys };
-    planner.renderer.failures.is_empty().then(|| serde_json::to_value(view).ok())?
+    let view = sibling_view(&subject, followed);
+    if *followed > MOST_FOLLOWED {
+        let message = format!(
+            "the port of Component {target:?} is made from others' ports in a circle, or from more than the limit \
+             of {MOST_FOLLOWED}; give one of them a port of its own"
+        );
+        problems.invalid(at, message);
+    } else if view.is_none() {
+        let message = format!("waits for Component {target:?}, which cannot be planned yet; see its status");
+        problems.add(Cause::Waiting, at, message);
+    }
+    view
+}
+
+/// Plans another Component just far enough to know its port.
+fn sibling_view(sibling: &Subject<'_>, followed: &mut usize) -> Option<Value> {
+    *followed += 1;
+    if *followed > MOST_FOLLOWED || sibling.component.unreadable().is_some() {
+        return None;
+    }
+    let inputs = Inputs::of(sibling).ok()?;
+    // Its problems are for its own status to report.
+    let mut ignored = Problems::default();
+    let variables = variables::resolve(&inputs, &mut ignored);
+    let mut views = BTreeMap::new();
+    for (name, target) in targets(&inputs, &variables) {
+        if inputs.compiled.service.port_reads(name) {
+            views.insert(name, view(&inputs, name, target, followed, &mut ignored));
+        }
+    }
+    let (scope, _) = assemble(&inputs, &variables, views, &mut ignored);
+    let mut renderer = Renderer::new(scope);
+    let port = service::main_port(&inputs, &mut renderer);
+    if !renderer.failures.is_empty() {
+        return None;
+    }
+    let keys = inputs.template.keys.iter().map(|key| (key.name.as_str(), keys::locate(key, inputs.component)));
+    serde_json::to_value(SiblingView { name: &inputs.id.name, port, keys: keys.collect() }).ok()
 }

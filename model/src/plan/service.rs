@@ -8,12 +8,12 @@ use k8s_openapi::{
 };
 use serde_json::Value;
 
-use super::{Object, Planner};
+use super::{Child, Inputs, Object, scope::Unresolved};
 use crate::{
-    Cause, Path,
+    Cause, Path, Problems,
     api::{Exposure, Protocol, Runtime, Scalar, ServiceType},
-    field::{Compiler, Field, Fields},
-    language::Shape,
+    field::{Compiler, Field, Fields, Renderer},
+    language::{Scope, Shape},
     syntax,
 };
 
@@ -35,9 +35,12 @@ struct Port {
     app_protocol: Option<Field<String>>,
 }
 
+#[derive(Default)]
 pub(super) struct Ports {
     pub main: Option<u16>,
     pub all: Vec<ServicePort>,
+    /// Whether the main port is missing only because it could not be rendered.
+    failed: bool,
 }
 
 fn target(text: &str) -> Result<IntOrString, String> {
@@ -105,7 +108,14 @@ impl Template {
         }
     }
 
-    pub fn port_inputs(&self) -> &[Vec<String>] {
+    /// Whether the main port may be made from a variable, by its name or as part of `.Variables` or `.`.
+    pub fn port_reads(&self, variable: &str) -> bool {
+        self.port_inputs()
+            .iter()
+            .any(|input| input.iter().zip(["Variables", variable]).all(|(read, step)| read == step))
+    }
+
+    fn port_inputs(&self) -> &[Vec<String>] {
         self.main.number.as_ref().map_or(&[], Field::inputs)
     }
 }
@@ -131,86 +141,104 @@ impl Port {
             app_protocol: compiler.optional(at.field("appProtocol"), protocol, app_protocol),
         }
     }
-}
 
-impl Planner<'_> {
-    pub(super) fn main_port(&mut self) -> Option<u16> {
-        self.renderer.optional(self.workload.service.main.number.as_ref())
-    }
-
-    /// Renders the Service's ports, and puts `.Port` and `.TargetPort` in scope.
-    pub(super) fn ports(&mut self) -> Ports {
-        let template = &self.workload.service;
-        let Some(number) = self.main_port() else {
-            if !self.renderer.failures.is_empty() {
-                self.spoilt.extend([".Port", ".TargetPort"].map(str::to_owned));
-            }
-            return Ports { main: None, all: Vec::new() };
-        };
-        self.renderer.scope = self.renderer.scope.with("Port", &number.into());
-        let mut all = vec![self.port(&template.main, number)];
-        let target: Value = serde_json::to_value(&all[0].target_port).unwrap_or_default();
-        self.renderer.scope = self.renderer.scope.with("TargetPort", &target);
-        for extra in &template.extra {
-            let Some((field, number)) = extra.number.as_ref().zip(self.renderer.optional(extra.number.as_ref())) else {
-                continue;
-            };
-            let port = self.port(extra, number);
-            if all.iter().any(|other| (other.port, &other.protocol) == (port.port, &port.protocol)) {
-                self.renderer.fail(field, repeated(number));
-                if let Some(failure) = self.renderer.failures.last_mut() {
-                    failure.inputs.extend_from_slice(template.port_inputs());
-                }
-            }
-            all.push(port);
-        }
-        Ports { main: Some(number), all }
-    }
-
-    fn port(&mut self, port: &Port, number: u16) -> ServicePort {
+    fn render(&self, number: u16, renderer: &mut Renderer) -> ServicePort {
         ServicePort {
-            name: Some(port.name.clone()),
+            name: Some(self.name.clone()),
             port: number.into(),
-            protocol: Some(port.protocol.to_string()),
-            target_port: Some(self.renderer.optional(port.target.as_ref()).unwrap_or(IntOrString::Int(number.into()))),
-            app_protocol: self.renderer.optional(port.app_protocol.as_ref()),
+            protocol: Some(self.protocol.to_string()),
+            target_port: Some(renderer.optional(self.target.as_ref()).unwrap_or(IntOrString::Int(number.into()))),
+            app_protocol: renderer.optional(self.app_protocol.as_ref()),
             node_port: None,
         }
     }
+}
 
-    pub(super) fn add_service(&mut self, ports: &Ports) {
-        let chosen = self.component().spec.service_type.filter(|chosen| *chosen != self.runtime.service_type);
-        match chosen {
-            Some(ServiceType::NodePort) => self.check_exposure("spec.serviceType", Exposure::NodePort, ports.main),
-            Some(ServiceType::LoadBalancer) => {
-                self.check_exposure("spec.serviceType", Exposure::LoadBalancer, ports.main);
+pub(super) fn main_port(inputs: &Inputs<'_>, renderer: &mut Renderer) -> Option<u16> {
+    renderer.optional(inputs.compiled.service.main.number.as_ref())
+}
+
+/// The Service's ports, and the renderer for all other fields, whose scope also has `.Port` and `.TargetPort`.
+pub(super) fn ports(inputs: &Inputs<'_>, scope: Scope, unresolved: &mut Unresolved) -> (Ports, Renderer) {
+    let template = &inputs.compiled.service;
+    let mut renderer = Renderer::new(scope);
+    let Some(number) = main_port(inputs, &mut renderer) else {
+        let failed = !renderer.failures.is_empty();
+        if failed {
+            unresolved.insert(&["Port"]);
+            unresolved.insert(&["TargetPort"]);
+        }
+        return (Ports { failed, ..Ports::default() }, renderer);
+    };
+    renderer.scope = renderer.scope.with("Port", &number.into());
+    let main = template.main.render(number, &mut renderer);
+    let target: Value = serde_json::to_value(&main.target_port).unwrap_or_default();
+    renderer.scope = renderer.scope.with("TargetPort", &target);
+
+    let mut all = vec![main];
+    for extra in &template.extra {
+        let Some(field) = &extra.number else { continue };
+        let Some(number) = renderer.optional(Some(field)) else { continue };
+        let port = extra.render(number, &mut renderer);
+        if all.iter().any(|other| other.port == port.port && other.protocol == port.protocol) {
+            renderer.fail(field, repeated(number));
+            // The input to blame may as well be one that the main port is made from.
+            if let Some(failure) = renderer.failures.last_mut() {
+                failure.inputs.extend_from_slice(template.port_inputs());
             }
-            Some(ServiceType::ClusterIP) | None => {}
         }
-        if ports.main.is_none() {
-            return;
-        }
-        let spec = ServiceSpec {
-            type_: Some(format!("{:?}", chosen.unwrap_or(self.runtime.service_type))),
-            selector: Some(self.selector()),
-            ports: Some(ports.all.clone()),
-            ..ServiceSpec::default()
-        };
-        let annotations = self.renderer.map(&self.workload.service.annotations);
-        let service = Object::Service(Box::new(Service { spec: Some(spec), ..Service::default() }));
-        self.add(&self.subject.id.name, service).annotate(annotations);
+        all.push(port);
     }
+    (Ports { main: Some(number), all, failed: false }, renderer)
+}
 
-    pub(super) fn check_exposure(&mut self, at: &str, exposure: Exposure, port: Option<u16>) {
-        let (template, allowed) = (self.template(), &self.runtime.expose);
-        if !allowed.contains(&exposure) {
-            let message = format!(
-                "{template} does not allow {exposure:?}: its runtime.expose is {allowed:?}; \
-                 remove this, or ask its authors to add {exposure:?} there"
-            );
-            self.problems.add(Cause::Forbidden, at, message);
-        } else if port.is_none() && !self.spoilt.contains(".Port") {
-            self.problems.invalid(at, format!("{template} has no port, so there is no Service to expose; remove this"));
-        }
+pub(super) fn child(
+    inputs: &Inputs<'_>,
+    ports: &Ports,
+    renderer: &mut Renderer,
+    problems: &mut Problems,
+) -> Option<Child> {
+    let type_ = inputs.component.spec.service_type.unwrap_or(inputs.runtime.service_type);
+    let exposure = match type_ {
+        ServiceType::NodePort => Some(Exposure::NodePort),
+        ServiceType::LoadBalancer => Some(Exposure::LoadBalancer),
+        ServiceType::ClusterIP => None,
+    };
+    if type_ != inputs.runtime.service_type
+        && let Some(exposure) = exposure
+    {
+        check_exposure(inputs, "spec.serviceType", exposure, ports, problems);
+    }
+    ports.main?;
+    let spec = ServiceSpec {
+        type_: Some(format!("{type_:?}")),
+        selector: Some(inputs.selector()),
+        ports: Some(ports.all.clone()),
+        ..ServiceSpec::default()
+    };
+    let service = Service { spec: Some(spec), ..Service::default() };
+    let mut child = inputs.child(&inputs.id.name, Object::Service(Box::new(service)));
+    child.annotate(renderer.map(&inputs.compiled.service.annotations));
+    Some(child)
+}
+
+pub(super) fn check_exposure(
+    inputs: &Inputs<'_>,
+    at: &str,
+    exposure: Exposure,
+    ports: &Ports,
+    problems: &mut Problems,
+) {
+    let template = inputs.template_id();
+    let newest = inputs.newest_template();
+    let allowed = &newest.template.spec.runtime.as_ref().unwrap_or(inputs.runtime).expose;
+    if !allowed.contains(&exposure) {
+        let message = format!(
+            "{template} does not allow {exposure:?}: its runtime.expose is {allowed:?}; \
+             remove this, or ask its authors to add {exposure:?} there"
+        );
+        problems.add(Cause::Forbidden, at, message);
+    } else if ports.main.is_none() && !ports.failed {
+        problems.invalid(at, format!("{template} has no port, so there is no Service to expose; remove this"));
     }
 }

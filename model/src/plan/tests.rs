@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Cause, Kind, world::World};
+use super::plan_after;
+use crate::{Cause, Kind, Subject, world::World};
 
 const POD: &str = r#"pod: {containers: [{name: app, image: "app:1"}]}"#;
 
@@ -340,4 +341,25 @@ fn a_secret_ref_to_the_generated_key_leaves_it_with_the_data_and_one_to_nothing_
     assert!(world.accepts(&brings("absent")).to_string().contains(r#"Secret "absent" does not exist yet"#));
     let plan = world.with(&brings("web-admin")).plan("web").unwrap();
     assert!(plan.children.iter().any(|child| &*child.id.name == "web-admin" && child.retained));
+}
+
+#[test]
+fn an_earlier_template_gives_the_children_and_the_newest_the_permissions() {
+    let of = |more: &str, expose: &str| template(&format!("runtime: {{{POD}, port: 80, expose: [{expose}]}}, {more}"));
+    let earlier = World::of(&of("version: '1', config: {defaults: {runs: '{{ .Version }}'}}", "NodePort"));
+    let planned = |newest: &str| {
+        let world = World::of(newest)
+            .with("{kind: Namespace, metadata: {name: shop}}")
+            .with(&component("serviceType: NodePort"));
+        let web = world.component("web");
+        let subject = Subject::new(&web, world.observed()).with_template(earlier.observed().template("web").unwrap());
+        plan_after(None, &subject)
+    };
+    let plan = planned(&of("version: '2', variables: {required: {}}", "NodePort")).unwrap();
+    let env = plan.children.iter().find(|child| &*child.id.name == "web-env").unwrap();
+    assert_eq!(serde_json::to_value(&env.object).unwrap()["data"], json!({"RUNS": "1"}));
+    for newest in [of("", ""), of("namespaceSelector: {team: a}", "NodePort")] {
+        let causes: Vec<Cause> = planned(&newest).unwrap_err().iter().map(|problem| problem.cause).collect();
+        assert_eq!(causes, [Cause::Forbidden], "{newest}");
+    }
 }

@@ -1,11 +1,11 @@
 //! `variables`: their rules, and a Component's values under them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::Planner;
+use super::Inputs;
 use crate::{
     Cause, Path, Problems,
     api::{Scalar, Variable, VariableType as Type},
@@ -14,8 +14,17 @@ use crate::{
     wording::{clip, some_of, suggest},
 };
 
+/// A Component's variables. One that is required and not given is in neither map.
+#[derive(Default)]
+pub(super) struct Variables {
+    /// The values that keep to their rules, given or by default, each in its type's own form.
+    pub accepted: BTreeMap<String, Value>,
+    /// The values that were given and break a rule.
+    pub refused: BTreeMap<String, Value>,
+}
+
 #[derive(Debug)]
-pub(super) struct Variables(BTreeMap<String, Rule>);
+pub(super) struct Rules(BTreeMap<String, Rule>);
 
 #[derive(Debug)]
 struct Rule {
@@ -31,12 +40,16 @@ struct Rule {
     hidden: bool,
 }
 
-impl Variables {
-    pub fn compile(variables: &BTreeMap<String, Variable>, hidden: &BTreeSet<String>, problems: &mut Problems) -> Self {
+impl Rules {
+    pub fn compile(
+        variables: &BTreeMap<String, Variable>,
+        is_secret: impl Fn(&str) -> bool,
+        problems: &mut Problems,
+    ) -> Self {
         let compile = |(name, variable): (&String, &Variable)| {
             let at = Path::new("spec.variables").field(name);
             problems.check(&at, syntax::data_key(name));
-            (name.clone(), Rule::compile(variable, hidden.contains(name), &at, problems))
+            (name.clone(), Rule::compile(variable, is_secret(name), &at, problems))
         };
         Self(variables.iter().map(compile).collect())
     }
@@ -79,10 +92,13 @@ impl Rule {
             problems.invalid(at.field(field), format!("applies only to {what}; remove it, or change the type"));
         }
         let mut bound = |field: &str, bound: Option<&Scalar>| {
-            problems.check(at.field(field), Amount::parse(&bound.filter(|_| numeric)?.0)).map(Amount::approximate)
+            if !numeric {
+                return None;
+            }
+            problems.check(at.field(field), Amount::parse(&bound?.0)).map(Amount::approximate)
         };
-        let (minimum, maximum) =
-            (bound("minimum", variable.minimum.as_ref()), bound("maximum", variable.maximum.as_ref()));
+        let minimum = bound("minimum", variable.minimum.as_ref());
+        let maximum = bound("maximum", variable.maximum.as_ref());
         if minimum.zip(maximum).is_some_and(|(minimum, maximum)| minimum > maximum) {
             problems.invalid(at.field("minimum"), "is above `maximum`, so no value would do; lower it");
         }
@@ -97,12 +113,12 @@ impl Rule {
             default: None,
             hidden,
         };
-        let entries = variable.allowed.iter().enumerate().filter(|_| plain);
-        rule.allowed = entries
-            .filter_map(|(index, entry)| {
+        if plain {
+            let entry = |(index, entry): (usize, &Scalar)| {
                 problems.check(at.field("enum").index(index), rule.one(&entry.0.as_str().into()))
-            })
-            .collect();
+            };
+            rule.allowed = variable.allowed.iter().enumerate().filter_map(entry).collect();
+        }
         rule.default = variable.default.as_ref().and_then(|value| rule.accept(value, &at.field("default"), problems));
         rule
     }
@@ -178,7 +194,7 @@ fn coerce(type_: Type, value: &Value) -> Result<Value, &'static str> {
         (Type::String, Value::Bool(_)) => Err("is a boolean, not a string; quote it (YAML reads yes and on as true)"),
         (Type::String, _) => Err("is not a string; give text"),
         (Type::Integer, _) => {
-            let whole = text.strip_suffix(".0").filter(|_| value.is_number()).unwrap_or(&text);
+            let whole = if value.is_number() { text.strip_suffix(".0").unwrap_or(&text) } else { &text };
             whole.parse::<i64>().map(Value::from).map_err(|_| "is not an integer; use a whole number")
         }
         (Type::Number, _) => text.parse().map(Value::Number).map_err(|_| "is not a number; use one like 2 or 0.5"),
@@ -202,35 +218,30 @@ pub(super) fn magnitude(type_: Type, value: &Value) -> Option<f64> {
     }
 }
 
-impl Planner<'_> {
-    pub(super) fn resolve_variables(&mut self) {
-        let rules = &self.workload.variables.0;
-        let given = &self.component().spec.variables;
-        let at = |name| Path::new("spec.variables").field(name);
-        for name in given.keys().filter(|name| !rules.contains_key(*name)).take(Problems::MOST_OF_A_CAUSE) {
-            let fix = suggest(name, rules.keys().map(String::as_str));
-            self.problems.add(Cause::Unmatched, at(name), format!("{} has no such variable; {fix}", self.template()));
-        }
-        for (name, rule) in rules {
-            let value = match (given.get(name).filter(|value| !value.is_null()), &rule.default) {
-                (Some(value), _) => rule.accept(value, &at(name), &mut self.problems),
-                (None, Some(default)) => Some(default.clone()),
-                (None, None) => {
-                    let about =
-                        rule.declared.description.as_ref().map(|about| format!(" ({})", clip(about.trim(), 200)));
-                    let (template, type_, about) = (self.template(), rule.declared.type_, about.unwrap_or_default());
-                    let message = format!("is required by {template}; set it to a value of type {type_}{about}");
-                    self.problems.add(Cause::Unmatched, at(name), message);
-                    None
-                }
+/// Holds the Component's values to the Template's rules, and fills in the defaults.
+pub(super) fn resolve(inputs: &Inputs<'_>, problems: &mut Problems) -> Variables {
+    let rules = &inputs.compiled.variables.0;
+    let given = &inputs.component.spec.variables;
+    let at = |name| Path::new("spec.variables").field(name);
+    for name in given.keys().filter(|name| !rules.contains_key(*name)).take(Problems::MOST_OF_A_CAUSE) {
+        let fix = suggest(name, rules.keys().map(String::as_str));
+        problems.add(Cause::Unmatched, at(name), format!("{} has no such variable; {fix}", inputs.template_id()));
+    }
+    let mut variables = Variables::default();
+    for (name, rule) in rules {
+        if let Some(value) = given.get(name).filter(|value| !value.is_null()) {
+            match rule.accept(value, &at(name), problems) {
+                Some(accepted) => variables.accepted.insert(name.clone(), accepted),
+                None => variables.refused.insert(name.clone(), rule.normalize(value)),
             };
-            if let (None, Some(given)) = (&value, given.get(name).filter(|value| !value.is_null())) {
-                self.refused.insert(name.clone(), rule.normalize(given));
-            }
-            match value {
-                Some(value) => drop(self.variables.insert(name.clone(), value)),
-                None => drop(self.spoilt.insert(format!(".Variables.{name}"))),
-            }
+        } else if let Some(default) = &rule.default {
+            variables.accepted.insert(name.clone(), default.clone());
+        } else {
+            let Variable { type_, description, .. } = &rule.declared;
+            let about = description.as_ref().map(|about| format!(" ({})", clip(about.trim(), 200))).unwrap_or_default();
+            let message = format!("is required by {}; set it to a value of type {type_}{about}", inputs.template_id());
+            problems.add(Cause::Unmatched, at(name), message);
         }
     }
+    variables
 }

@@ -1,0 +1,76 @@
+//! The records that a Component's children carry now, also those that an earlier Component of its name left.
+
+use std::collections::BTreeMap;
+
+use super::Record;
+use crate::{Id, Kind, Subject};
+
+pub(super) struct ExistingData {
+    /// Each child that has a record and is not being deleted. Volumes come first, so that messages name the data
+    /// rather than its key.
+    pub records: Vec<(Id, Record)>,
+}
+
+/// A key that a volume was made with.
+pub(super) struct RecordedKey<'a> {
+    /// The entry in its Secret if it was generated, and the Secret's name if it was brought along.
+    pub place: &'a str,
+    pub volume: &'a Id,
+}
+
+impl ExistingData {
+    pub fn of(subject: &Subject<'_>) -> Self {
+        let mut records = Vec::new();
+        for child in subject.observed.children(&subject.id) {
+            if !child.terminating
+                && let Some(record) = &child.record
+            {
+                records.push((child.id.clone(), Record::clone(record)));
+            }
+        }
+        records.sort_by_key(|(id, _)| !is_volume(id));
+        Self { records }
+    }
+
+    /// The claims and `hostPath` volumes.
+    pub fn volumes(&self) -> impl Iterator<Item = &(Id, Record)> {
+        self.records.iter().filter(|(id, _)| is_volume(id))
+    }
+
+    pub fn has_host_path(&self) -> bool {
+        self.volumes().any(|(id, _)| id.kind == Kind::PersistentVolume)
+    }
+
+    pub fn generated_keys(&self) -> BTreeMap<&str, RecordedKey<'_>> {
+        self.keys(|record| &record.keys)
+    }
+
+    pub fn brought_keys(&self) -> BTreeMap<&str, RecordedKey<'_>> {
+        self.keys(|record| &record.brought)
+    }
+
+    fn keys(&self, of: fn(&Record) -> &BTreeMap<String, String>) -> BTreeMap<&str, RecordedKey<'_>> {
+        let mut keys = BTreeMap::new();
+        for (volume, record) in self.volumes() {
+            for (name, place) in of(record) {
+                keys.entry(name.as_str()).or_insert(RecordedKey { place, volume });
+            }
+        }
+        keys
+    }
+
+    /// Whether any data outlives the Component: by `retain` for a volume that the Template declares, and by its own
+    /// record for one that has left the Template.
+    pub fn is_retained(&self, subject: &Subject<'_>) -> bool {
+        let declared = subject.template.as_ref().map(|blueprint| &blueprint.template.spec.storage[..]);
+        let declared = declared.unwrap_or_default();
+        let is_declared =
+            |id: &Id| declared.iter().any(|volume| format!("{}-{}", subject.id.name, volume.name) == *id.name);
+        declared.iter().any(|volume| volume.retain)
+            || self.volumes().any(|(id, record)| record.retained && !is_declared(id))
+    }
+}
+
+fn is_volume(id: &Id) -> bool {
+    matches!(id.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume)
+}

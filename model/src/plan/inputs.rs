@@ -1,0 +1,103 @@
+//! What every step of planning may read, and none can change.
+
+use std::sync::Arc;
+
+use super::{Child, CompiledRuntime, Object};
+use crate::{
+    Blueprint, Cause, Id, Kind, Observed, Problem, Subject,
+    api::{Component, Runtime, Stored, Strings, TemplateSpec},
+    labels,
+    observed::Query,
+    wording,
+};
+
+/// A Component whose Template exists, is sound and has a `runtime`.
+pub(super) struct Inputs<'a> {
+    pub subject: &'a Subject<'a>,
+    /// The Component's id.
+    pub id: &'a Id,
+    pub component: &'a Component,
+    pub observed: &'a dyn Observed,
+    pub blueprint: &'a Arc<Blueprint>,
+    /// The Template's `spec`.
+    pub template: &'a TemplateSpec,
+    pub runtime: &'a Runtime,
+    pub compiled: &'a CompiledRuntime,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn of(subject: &'a Subject<'a>) -> Result<Self, Problem> {
+        let template = Kind::Template.named(&subject.component.spec.template);
+        let Some(blueprint) = &subject.template else {
+            return Err(not_found(&template, subject.observed));
+        };
+        if let Some(why) = subject.stack.as_ref().and_then(|stack| stack.unreadable()) {
+            return Err(Problem::new(Cause::Waiting, "metadata.namespace", format!("its Stack cannot be read: {why}")));
+        }
+        if let Some(fault) = blueprint.problems.refusals().next() {
+            let message = format!("{template} must be mended first: {fault}");
+            return Err(Problem::new(Cause::Invalid, "spec.template", message));
+        }
+        let (Some(runtime), Some(compiled)) = (&blueprint.template.spec.runtime, blueprint.runtime()) else {
+            let message = format!("{template} is for HelmReleases; name one that has a `runtime`");
+            return Err(Problem::new(Cause::Invalid, "spec.template", message));
+        };
+        Ok(Self {
+            subject,
+            id: &subject.id,
+            component: subject.component,
+            observed: subject.observed,
+            blueprint,
+            template: &blueprint.template.spec,
+            runtime,
+            compiled,
+        })
+    }
+
+    /// Prints as `Template "web"`.
+    pub fn template_id(&self) -> Id {
+        Kind::Template.named(self.blueprint.name())
+    }
+
+    /// The Template as it is stored now. It alone says where a Component may run and how it may be exposed, so that a
+    /// permission which was withdrawn cannot be had from an earlier Template.
+    pub fn newest_template(&self) -> Arc<Blueprint> {
+        match self.observed.template(self.blueprint.name()) {
+            Some(newest) if newest.template.unreadable().is_none() => newest,
+            _ => self.blueprint.clone(),
+        }
+    }
+
+    pub fn has_secret_config(&self) -> bool {
+        self.template.config.as_ref().is_some_and(|config| config.secret)
+    }
+
+    /// The name of a child: `<name>-<suffix>`.
+    pub fn child_name(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.id.name)
+    }
+
+    /// The child `<name>-<suffix>` in the Component's namespace.
+    pub fn child_id(&self, kind: Kind, suffix: &str) -> Id {
+        kind.id(&self.id.namespace, &self.child_name(suffix))
+    }
+
+    /// Makes an object a child of the Component, in its namespace.
+    pub fn child(&self, name: &str, object: Object) -> Child {
+        Child::new(object.kind().id(&self.id.namespace, name), object, self.id)
+    }
+
+    /// The labels that select the Component's pods.
+    pub fn selector(&self) -> Strings {
+        [(labels::COMPONENT.to_owned(), self.id.name.to_string())].into()
+    }
+}
+
+fn not_found(template: &Id, observed: &dyn Observed) -> Problem {
+    let known = observed.find(&Query::All(Kind::Template));
+    let fix = match wording::nearest(&template.name, known.iter().map(|id| &*id.name)) {
+        Some(name) => format!("did you mean {name:?}?"),
+        None => "nothing runs until it is applied".to_owned(),
+    };
+    Problem::new(Cause::TemplateNotFound, "spec.template", format!("{template} does not exist yet; {fix}"))
+}

@@ -1,0 +1,155 @@
+//! `runtime.pod`: the pod template, with config, keys and storage wired in. It is the same for any kind of workload.
+
+use k8s_openapi::{
+    api::core::v1::{
+        self as core, ConfigMapEnvSource, ConfigMapVolumeSource, Container, EnvFromSource, EnvVar,
+        PersistentVolumeClaimVolumeSource, PodSpec, PodTemplateSpec, SecretEnvSource, SecretVolumeSource, VolumeMount,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::{Inputs, child::ownership, pod_checks};
+use crate::{
+    Path,
+    api::{Runtime, TemplateSpec},
+    field::{Compiler, Fields, Renderer},
+    labels,
+    language::Pod,
+};
+
+/// The name of the volume that holds the config files.
+pub(super) const CONFIG: &str = "config";
+/// Stands for the HMAC of secret config, whose key only the controller has.
+const SEALED: &str = "<made in the cluster>";
+
+#[derive(Debug)]
+pub(super) struct Template {
+    pub spec: Pod,
+    labels: Fields,
+    annotations: Fields,
+}
+
+impl Template {
+    pub fn compile(template: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
+        let at = Path::new("spec.runtime");
+        pod_checks::check_template(template, runtime, &mut compiler.problems);
+        let labels = compiler.labels(&at.field("labels"), &runtime.labels);
+        let annotations = compiler.annotations(&at.field("annotations"), &runtime.annotations);
+        let spec = match Pod::compile(&runtime.pod, &at.field("pod"), &compiler.shape) {
+            Ok(spec) => spec,
+            Err(problems) => {
+                compiler.problems.extend(problems);
+                return None;
+            }
+        };
+        compiler.reads.extend(spec.inputs_at(&Path::default()).into_iter().map(|input| (at.field("pod"), input)));
+        Some(Self { spec, labels, annotations })
+    }
+}
+
+/// The result has no `spec` if that cannot be rendered. The renderer then has the failures.
+pub(super) fn render(
+    inputs: &Inputs<'_>,
+    config_hash: &str,
+    key_env: Vec<EnvVar>,
+    renderer: &mut Renderer,
+) -> PodTemplateSpec {
+    let spec = match inputs.compiled.pod.spec.render(&renderer.scope, &mut renderer.budget) {
+        Ok(pod) => Some(wire(inputs, pod, key_env)),
+        Err(failures) => {
+            renderer.failures.extend(failures);
+            None
+        }
+    };
+    PodTemplateSpec { metadata: Some(metadata(inputs, config_hash, renderer)), spec }
+}
+
+fn metadata(inputs: &Inputs<'_>, config_hash: &str, renderer: &mut Renderer) -> ObjectMeta {
+    let mut labels = renderer.map(&inputs.compiled.pod.labels);
+    labels.extend(ownership(inputs.id));
+    let mut annotations = renderer.map(&inputs.compiled.pod.annotations);
+    let hash = if inputs.has_secret_config() { SEALED } else { config_hash };
+    annotations.insert(labels::CONFIG_HASH.to_owned(), hash.to_owned());
+    if let Some(file) = inputs.template.config.as_ref().and_then(|config| config.file.clone()) {
+        annotations.insert(labels::CONFIG_FILE.to_owned(), file);
+    }
+    ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
+}
+
+/// Joins the ServiceAccount to the pod, and config, keys and storage to its first container.
+fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, key_env: Vec<EnvVar>) -> PodSpec {
+    pod.enable_service_links.get_or_insert(false);
+    if inputs.runtime.service_account.is_some() {
+        pod.service_account_name = Some(inputs.id.name.to_string());
+    }
+    let Some(first) = pod.containers.first_mut() else { return pod };
+    if !key_env.is_empty() {
+        first.env.get_or_insert_default().splice(0..0, key_env);
+    }
+    if let Some(config) = &inputs.template.config {
+        if config.env {
+            first.env_from.get_or_insert_default().insert(0, env_source(inputs.child_name("env"), config.secret));
+        }
+        mount(first, CONFIG, config.mount_path.as_ref(), Some(true));
+    }
+    for volume in &inputs.template.storage {
+        mount(first, &volume.name, volume.mount_path.as_ref(), None);
+    }
+
+    let mounts_config =
+        |container: &Container| container.volume_mounts.iter().flatten().any(|mount| mount.name == CONFIG);
+    if let Some(config) = &inputs.template.config
+        && containers(&pod).any(|(_, container)| mounts_config(container))
+    {
+        pod.volumes.get_or_insert_default().push(config_volume(inputs.child_name(CONFIG), config.secret));
+    }
+    for volume in &inputs.template.storage {
+        pod.volumes.get_or_insert_default().push(claim_volume(&volume.name, inputs.child_name(&volume.name)));
+    }
+    pod
+}
+
+/// The containers and then the init containers, each with its place in the pod.
+pub(super) fn containers(pod: &PodSpec) -> impl Iterator<Item = (Path, &Container)> {
+    let lists =
+        [("containers", &pod.containers[..]), ("initContainers", pod.init_containers.as_deref().unwrap_or_default())];
+    lists
+        .into_iter()
+        .flat_map(|(list, all)| all.iter().enumerate().map(move |(index, one)| (Path::new(list).index(index), one)))
+}
+
+/// A mount that the Template makes itself, say with a `subPath`, is left as it is.
+fn mount(container: &mut Container, name: &str, path: Option<&String>, read_only: Option<bool>) {
+    let Some(path) = path else { return };
+    let mounts = container.volume_mounts.get_or_insert_default();
+    if !mounts.iter().any(|mount| mount.name == name && mount.mount_path == *path) {
+        mounts.push(VolumeMount {
+            name: name.to_owned(),
+            mount_path: path.clone(),
+            read_only,
+            ..VolumeMount::default()
+        });
+    }
+}
+
+fn env_source(name: String, secret: bool) -> EnvFromSource {
+    if secret {
+        EnvFromSource { secret_ref: Some(SecretEnvSource { name, optional: None }), ..EnvFromSource::default() }
+    } else {
+        EnvFromSource { config_map_ref: Some(ConfigMapEnvSource { name, optional: None }), ..EnvFromSource::default() }
+    }
+}
+
+fn config_volume(name: String, secret: bool) -> core::Volume {
+    let volume = core::Volume { name: CONFIG.to_owned(), ..core::Volume::default() };
+    if secret {
+        core::Volume { secret: Some(SecretVolumeSource { secret_name: Some(name), ..Default::default() }), ..volume }
+    } else {
+        core::Volume { config_map: Some(ConfigMapVolumeSource { name, ..Default::default() }), ..volume }
+    }
+}
+
+fn claim_volume(name: &str, claim_name: String) -> core::Volume {
+    let claim = PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+    core::Volume { name: name.to_owned(), persistent_volume_claim: Some(claim), ..core::Volume::default() }
+}
