@@ -266,6 +266,13 @@ fn bringers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
     bringers
 }
 
+/// The faults of storage or immutability that only `after` has.
+fn lasting_faults(before: &Problems, after: &Problems) -> Vec<Problem> {
+    let is_new = |fault: &&Problem| before.iter().all(|old| old.path != fault.path || old.cause != fault.cause);
+    let lasting = after.iter().filter(|fault| matches!(fault.cause, Cause::Immutable | Cause::Storage));
+    lasting.filter(is_new).cloned().collect()
+}
+
 fn note(components: &mut BTreeMap<Id, Vec<Problem>>, id: &Id, problems: Vec<Problem>) {
     if !problems.is_empty() {
         components.insert(id.clone(), problems);
@@ -321,12 +328,10 @@ impl Impact {
         let refusals: Vec<Problem> = after.refusals().cloned().collect();
         match before {
             // One that is invalid already stands in the way only of what would keep it from ever being mended.
-            Err(before) if before.refuses() => {
-                let is_new =
-                    |fault: &Problem| before.iter().all(|old| old.path != fault.path || old.cause != fault.cause);
-                let lasting =
-                    refusals.into_iter().filter(|fault| matches!(fault.cause, Cause::Immutable | Cause::Storage));
-                note(&mut self.broken, id, lasting.filter(is_new).collect());
+            Err(before) if before.refuses() => note(&mut self.broken, id, lasting_faults(before, after)),
+            Err(before) if before.iter().any(|problem| problem.cause == Cause::StackNotFound) => {
+                note(&mut self.broken, id, lasting_faults(before, after));
+                note(&mut self.unfit, id, refusals);
             }
             Err(before) if before.iter().any(|problem| problem.cause == Cause::TemplateNotFound) => {
                 note(&mut self.unfit, id, refusals);

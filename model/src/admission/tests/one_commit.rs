@@ -82,5 +82,8 @@ fn a_component_waits_for_a_stack_that_is_not_there_but_one_that_runs_may_not_be_
         let problems = World::of(&needy).with(&web).plan("web").unwrap_err();
         assert_eq!(problems.iter().map(|problem| problem.cause).collect::<Vec<_>>(), [Cause::StackNotFound]);
         assert!(impact(&World::of(&template("web", "")).with(&web), &needy).refuses());
+
+        let report = impact(&World::of(&needy).with(&web), "{kind: Stack, metadata: {name: shop}, spec: {}}");
+        assert!(!report.refuses() && report.to_string().contains("does not fit shop/web"), "{report}");
     }
 }
