@@ -109,7 +109,8 @@ pub fn check_monitor(monitor: &WorkloadMonitor) -> Problems {
     if let Some(problem) = monitor.unreadable() {
         return problem.clone().into();
     }
-    let (mut problems, spec) = (Problems::default(), &monitor.spec);
+    let mut problems = Problems::default();
+    let spec = &monitor.spec;
     if spec.selector.is_empty() {
         problems.invalid("spec.selector", "is empty and would select every pod; give the labels of the pods to count");
     }

@@ -110,7 +110,8 @@ fn fixed_part(pod: &Value) -> Option<PodSpec> {
         Some(VolumeMount { name: text(&item["name"])?, mount_path: text(&item["mountPath"])?, ..Default::default() })
     };
     let container = |item: &Value| {
-        let (env, volume_mounts) = (each(&item["env"], variable), each(&item["volumeMounts"], mount));
+        let env = each(&item["env"], variable);
+        let volume_mounts = each(&item["volumeMounts"], mount);
         Some(Container { name: text(&item["name"])?, env, volume_mounts, ..Container::default() })
     };
     Some(PodSpec {
