@@ -15,7 +15,7 @@ metadata:
 # workloadmonitors: Keep the monitors that Templates render.
 # components/finalizers: Set owner references where the cluster checks who may.
 # deployments: Run Components, and try them as a dry run at admission.
-# replicasets: Stop a deleted Component's pods if the garbage collector has missed them.
+# replicasets: Stop a deleted Deployment's pods if the garbage collector has missed them.
 # services, serviceaccounts, persistentvolumeclaims: Keep these children of Components.
 # configmaps, secrets: Keep config, keys and the CA, and notice changes in what pods and releases read.
 # ingresses: Expose Components.
@@ -108,6 +108,7 @@ rules:
   resources:
   - replicasets
   verbs:
+  - get
   - delete
 - apiGroups:
   - ""
@@ -553,6 +554,17 @@ webhooks:
     - components
     - stacks
     - templates
+    scope: "*"
+  - apiGroups:
+    - stackgate.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - UPDATE
+    resources:
+    - configdigests
+    - versionsets
+    - workloadmonitors
     scope: "*"
   sideEffects: None
   timeoutSeconds: 10

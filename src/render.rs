@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
+use stackgate_model::decide::children::Manifest;
 use stackgate_model::plan::{Child, Object};
-use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, plan};
+use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, Subject, plan};
 
 use crate::check::{self, Diagnostic, Input, InputArgs, Report};
 use crate::output::{one_line, print, wants_colour};
@@ -41,7 +42,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 && let Some(component) = observed.component(&object.name.id(Kind::Component))
             {
                 match plan(&component, observed) {
-                    Ok(plan) => plans.push((&object.name, plan)),
+                    Ok(plan) => plans.push((&object.name, component, plan)),
                     Err(problems) => refusals.extend(as_errors(object, &problems)),
                 }
             }
@@ -60,9 +61,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let why = "the input holds no Component, and no HelmRelease that a Template matches";
         writeln!(io::stderr(), "warning: {why}, so there is nothing to render")?;
     }
-    for (name, plan) in &plans {
+    for (name, component, plan) in &plans {
+        let subject = Subject::new(component, observed);
         for child in &plan.children {
-            let yaml = to_yaml(&manifest(child, plan, args.show_secrets)?)?;
+            let mut manifest = Manifest::of(child, plan, &subject, None).body;
+            show_as_text(&mut manifest, child, plan, args.show_secrets);
+            let yaml = to_yaml(&manifest)?;
             print(&format!("---\n# For {name}\n{yaml}"))?;
         }
     }
@@ -87,20 +91,16 @@ fn to_yaml(manifest: &Value) -> Result<String> {
 }
 
 /// A Secret's entries are shown as text, or as a placeholder.
-fn manifest(child: &Child, plan: &Plan, show_secrets: bool) -> Result<Value> {
-    let mut manifest = serde_json::to_value(&child.object)?;
-    if let (Object::Secret(secret), Value::Object(fields)) = (&child.object, &mut manifest) {
-        let config = secret.data.iter().flatten().map(|(key, value)| {
-            (
-                key.as_str(),
-                if show_secrets { String::from_utf8_lossy(&value.0).into_owned() } else { HIDDEN.to_owned() },
-            )
-        });
-        let recipes =
-            plan.keys.iter().filter(|recipe| recipe.secret == child.id || recipe.copy.as_ref() == Some(&child.id));
-        let generated = recipes.map(|recipe| (recipe.key.entry(), format!("{}{GENERATED}", recipe.key.prefix)));
-        fields.remove("data");
-        fields.insert("stringData".to_owned(), config.chain(generated).map(|(key, text)| (key, json!(text))).collect());
+fn show_as_text(manifest: &mut Value, child: &Child, plan: &Plan, show_secrets: bool) {
+    let (Object::Secret(secret), Value::Object(fields)) = (&child.object, manifest) else { return };
+    let mut entries = Map::new();
+    for (key, value) in secret.data.iter().flatten() {
+        let text = if show_secrets { String::from_utf8_lossy(&value.0) } else { HIDDEN.into() };
+        entries.insert(key.clone(), text.into());
     }
-    Ok(manifest)
+    for generated in plan.keys.iter().filter(|key| key.secret == child.id || key.copy.as_ref() == Some(&child.id)) {
+        entries.insert(generated.key.entry().to_owned(), format!("{}{GENERATED}", generated.key.prefix).into());
+    }
+    fields.remove("data");
+    fields.insert("stringData".to_owned(), entries.into());
 }

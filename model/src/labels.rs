@@ -6,6 +6,8 @@ pub const COMPONENT: &str = "stackgate.dev/component";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The value of [`MANAGED_BY`], and the name of our field manager.
 pub const STACKGATE: &str = "stackgate";
+/// The field manager that changes a workload's replicas.
+pub(crate) const SCALER: &str = "stackgate-scale";
 /// Selects the objects that Stackgate made.
 pub const OURS: &str = "app.kubernetes.io/managed-by=stackgate";
 pub const TEMPLATE: &str = "stackgate.dev/template";

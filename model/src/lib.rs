@@ -13,6 +13,7 @@ mod bulk;
 pub mod decide;
 pub mod explain;
 pub mod field;
+mod kind;
 pub mod labels;
 pub mod language;
 pub mod monitors;
@@ -26,12 +27,14 @@ pub mod stamp;
 mod subject;
 pub mod syntax;
 pub mod wording;
+mod workload;
 #[cfg(test)]
 mod world;
 pub mod yaml;
 
 pub use blueprint::Blueprint;
-pub use observed::{Fact, Id, Kind, Observed, Snapshot};
+pub use kind::{CustomKind, Id, Kind};
+pub use observed::{Fact, Observed, Snapshot};
 pub use plan::{Plan, plan};
 pub use problem::{Cause, Path, Problem, Problems};
 pub use subject::Subject;

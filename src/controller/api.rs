@@ -1,31 +1,40 @@
 //! Every request that the controllers send. Each has a deadline, and each answer goes into the cache.
 
 use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::{
-    Client, Resource,
+    Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy},
-    core::{ObjectList, ObjectMeta, PartialObjectMeta, Status, request},
+    core::{ApiResource, ObjectList, ObjectMeta, PartialObjectMeta, Status, request},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
-use serde_json::{Value, json};
-use stackgate_model::{Fact, Id, Kind, labels};
+use serde_json::{Value, json, value::RawValue};
+use stackgate_model::{
+    Fact, Id, Kind, Observed,
+    api::{Component, Stored},
+    decide::children::{Manifest, apply_patch},
+    labels,
+    observed::Existing,
+};
 
+use super::throttle::{Throttle, Verb};
 use crate::cache::Caches;
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The cluster is not as the cache had it. Looking again mends that.
     #[error("{0} has changed meanwhile")]
     Stale(Id),
-    #[error("{0} differs from the plan, and is left alone while stackgate.dev/skip is set")]
-    Frozen(Id),
+    /// The same write has been needed again and again, so the next has to wait.
+    #[error("{id} keeps being changed back by another controller or a mutating webhook")]
+    Contended { id: Id, wait: Duration },
     #[error("the cluster refuses to {action} {id}: {}", status.message)]
     Refused { action: &'static str, id: Id, status: Box<Status> },
     #[error("cannot {action} {id}: {cause}")]
@@ -37,6 +46,13 @@ impl Error {
         matches!(self, Self::Stale(_))
     }
 
+    /// Whether the API server's validation has refused a field, as opposed to a policy or a lack of rights.
+    pub fn names_a_field(&self) -> bool {
+        let Self::Refused { status, .. } = self else { return false };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        status.code == 422 && causes.any(|cause| !cause.field.is_empty())
+    }
+
     pub fn failed(action: &'static str, id: &Id, cause: &impl ToString) -> Self {
         Self::Failed { action, id: id.clone(), cause: cause.to_string() }
     }
@@ -46,7 +62,9 @@ impl Error {
 pub struct Api {
     client: Client,
     caches: Arc<Caches>,
-    frozen: bool,
+    throttle: Arc<Throttle>,
+    /// What its writes are meant to achieve. Without it, each write is its own intent.
+    intent: Option<u64>,
 }
 
 type Request = Result<http::Request<Vec<u8>>, request::Error>;
@@ -55,14 +73,53 @@ fn as_manager(manager: &str) -> PatchParams {
     PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() }
 }
 
+fn apply_request(id: &Id, object: &Value, params: &PatchParams) -> Request {
+    let body = apply_patch(object).map_err(request::Error::SerializeBody)?;
+    id.requests().patch(&id.name, params, &Patch::Apply(body))
+}
+
+fn json_patch<'a>(id: &Id, operations: &Value) -> Result<Patch<&'a Value>, Error> {
+    json_patch::Patch::deserialize(operations).map(Patch::Json).map_err(|error| Error::failed("patch", id, &error))
+}
+
+fn replica_set(namespace: &str, name: &str) -> Id {
+    Kind::of_resource(&ApiResource::erase::<ReplicaSet>(&()), true).id(namespace, name)
+}
+
 impl Api {
     pub fn new(client: Client, caches: Arc<Caches>) -> Self {
-        Self { client, caches, frozen: false }
+        Self { client, caches, throttle: Arc::default(), intent: None }
     }
 
-    /// If `frozen`, every write fails with [`Error::Frozen`] and is not sent.
-    pub fn frozen(&self, frozen: bool) -> Self {
-        Self { frozen, ..self.clone() }
+    /// All writes to one object count as repeats for as long as the intent stays the same, however they differ.
+    pub fn with_intent(&self, intent: u64) -> Self {
+        Self { intent: Some(intent), ..self.clone() }
+    }
+
+    /// Sends a write, unless it has been repeated so often that it has to wait.
+    pub async fn throttled<T>(
+        &self,
+        id: &Id,
+        verb: Verb,
+        content: impl Hash,
+        write: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let intent = self.intent.unwrap_or_else(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(content));
+        self.throttle.admit(id, verb, intent, Instant::now())?;
+        let result = write.await;
+        // The next attempt then need not wait for the watch.
+        if matches!(verb, Verb::Apply | Verb::Patch) && result.as_ref().is_err_and(Error::is_stale) {
+            self.get::<IgnoredAny>(id).await.ok();
+        }
+        match self.throttle.record(id, verb, intent, result.as_ref().err().cloned(), Instant::now()) {
+            Some(error) => Err(error),
+            None => result,
+        }
+    }
+
+    /// How long until an object that keeps being changed back counts as settled, if it does not yet.
+    pub fn unsettled(&self, id: &Id) -> Option<Duration> {
+        self.throttle.unsettled(id, Instant::now())
     }
 
     /// The object as it is now, past the cache.
@@ -77,18 +134,31 @@ impl Api {
         }
     }
 
-    /// Whether any such object exists now, past the cache. An empty namespace means all.
-    pub async fn any(&self, kind: Kind, namespace: &str, fields: &str) -> Result<bool, Error> {
+    /// The object, provided that it still has this `resourceVersion`.
+    pub async fn get_exactly(&self, id: &Id, resource_version: &str) -> Result<Value, Error> {
+        match self.get::<Value>(id).await? {
+            Some(live) if live["metadata"]["resourceVersion"] == resource_version => Ok(live),
+            _ => Err(Error::Stale(id.clone())),
+        }
+    }
+
+    /// Whether a Component uses this Template now, past the cache. It asks by the label that the webhook adds, since
+    /// a field selector on a custom resource needs Kubernetes 1.31.
+    pub async fn is_used(&self, template: &str) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct List {
-            items: Option<Vec<IgnoredAny>>,
+            items: Vec<Box<RawValue>>,
         }
-        let all = kind.id(namespace, "");
-        let json = self
-            .send("list", &all, all.requests().list_metadata(&ListParams::default().fields(fields).limit(1)))
-            .await?;
+        let all = Kind::Component.id("", "");
+        // A name that cannot be a label's value is one that no Component is admitted with.
+        if stackgate_model::syntax::label_value(template).is_err() {
+            return Ok(false);
+        }
+        let params = ListParams::default().labels(&format!("{}={template}", labels::TEMPLATE));
+        let json = self.send("list", &all, all.requests().list(&params)).await?;
         let list: List = serde_json::from_str(&json).map_err(|error| Error::failed("list", &all, &error))?;
-        Ok(list.items.is_some_and(|items| !items.is_empty()))
+        let mut labelled = list.items.iter().filter_map(|item| Component::decode(item.get()).ok());
+        Ok(labelled.any(|component| component.spec.template == template))
     }
 
     /// The metadata of a namespace's objects as they are now, past the cache.
@@ -106,58 +176,89 @@ impl Api {
         self.exchange("create", id, body.and_then(|body| id.requests().create(&params, body))).await.map(drop)
     }
 
-    /// Server-side apply, which gives the object as it then is. Only our main manager takes fields from others.
-    pub async fn apply(&self, id: &Id, manager: &str, object: &Value) -> Result<Option<Fact>, Error> {
-        let params = PatchParams { force: manager == labels::STACKGATE, ..as_manager(manager) };
-        self.exchange("apply", id, id.requests().patch(&id.name, &params, &Patch::Apply(object)))
-            .await
-            .map(|(_, fact)| fact)
+    /// A forced server-side apply, which returns the object as it then is. The caller throttles it.
+    pub async fn apply(&self, id: &Id, object: &Value) -> Result<Option<Fact>, Error> {
+        let request = apply_request(id, object, &PatchParams::apply(labels::STACKGATE).force());
+        self.exchange("apply", id, request).await.map(|(_, applied)| applied)
+    }
+
+    /// Whether applying the manifest would replace a workload's pods, as a dry run shows.
+    pub async fn replaces_pods(&self, manifest: &Manifest, existing: &Existing) -> Result<bool, Error> {
+        let id = &manifest.id;
+        let request = apply_request(id, &manifest.body, &PatchParams::apply(labels::STACKGATE).force().dry_run());
+        let json = match self.send("apply", id, request).await {
+            // The real apply will either get past this by replacing the pod spec, or report it.
+            Err(Error::Refused { .. }) => return Ok(true),
+            result => result?,
+        };
+        let pods = |child: &Existing| child.workload().map(|workload| workload.pod_template_hash);
+        let after = Fact::read(id, &json, self.caches.install());
+        Ok(matches!(after, Ok(Fact::Child(after)) if pods(&after) != pods(existing)))
     }
 
     /// A JSON merge patch. A `resourceVersion` or `uid` in its metadata is a precondition.
     pub async fn merge(&self, id: &Id, manager: &str, patch: &Value) -> Result<(), Error> {
-        self.exchange("patch", id, id.requests().patch(&id.name, &as_manager(manager), &Patch::Merge(patch)))
-            .await
-            .map(drop)
+        let mut content = patch.clone();
+        content["metadata"]["resourceVersion"].take();
+        self.throttled(id, Verb::Patch, content, self.patch(id, manager, patch)).await.map(drop)
+    }
+
+    /// A JSON patch if `patch` is a list, and else a merge patch. It returns the object as it then is. The caller
+    /// throttles it.
+    pub async fn patch(&self, id: &Id, manager: &str, patch: &Value) -> Result<Value, Error> {
+        let patch = if patch.is_array() { json_patch(id, patch)? } else { Patch::Merge(patch) };
+        let request = id.requests().patch(&id.name, &as_manager(manager), &patch);
+        let (json, _) = self.exchange("patch", id, request).await?;
+        serde_json::from_str(&json).map_err(|_| Error::failed("patch", id, &"the answer does not decode"))
     }
 
     /// Replaces the status, unless the object has been replaced by another of its name.
     pub async fn set_status(&self, id: &Id, uid: &str, status: &(impl Serialize + Sync)) -> Result<(), Error> {
-        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": status}]);
-        let request = serde_json::from_value(patch).map_err(request::Error::SerializeBody).and_then(|patch| {
-            id.requests().patch_subresource(
-                "status",
-                &id.name,
-                &as_manager(labels::STACKGATE),
-                &Patch::Json::<()>(patch),
-            )
-        });
-        self.exchange("report on", id, request).await.map(drop)
+        let operations = json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let params = as_manager(labels::STACKGATE);
+        let request = id.requests().patch_subresource("status", &id.name, &params, &json_patch(id, &operations)?);
+        self.throttled(id, Verb::Status, &operations, self.exchange("report on", id, request)).await.map(drop)
     }
 
-    /// Deletes exactly the object that was looked at. A Deployment stays until its pods are gone.
+    /// Deletes exactly the object that was looked at. A workload stays until its pods are gone.
     pub async fn delete(&self, id: &Id, uid: &str, resource_version: Option<&str>) -> Result<(), Error> {
-        let foreground = id.kind == Kind::Deployment;
+        let propagation =
+            if id.kind.is_workload() { PropagationPolicy::Foreground } else { PropagationPolicy::Background };
         let params = DeleteParams {
             preconditions: Some(Preconditions {
                 uid: Some(uid.to_owned()),
                 resource_version: resource_version.map(str::to_owned),
             }),
-            propagation_policy: Some(if foreground {
-                PropagationPolicy::Foreground
-            } else {
-                PropagationPolicy::Background
-            }),
+            propagation_policy: Some(propagation),
             ..DeleteParams::default()
         };
-        self.send("delete", id, id.requests().delete(&id.name, &params)).await.map(drop)
+        let delete = self.send("delete", id, id.requests().delete(&id.name, &params));
+        self.throttled(id, Verb::Delete, uid, delete).await.map(drop)
     }
 
     /// ReplicaSets are not watched, so one is known only by the name that its pods give.
+    pub async fn replica_set(&self, namespace: &str, name: &str) -> Result<Option<ObjectMeta>, Error> {
+        let id = replica_set(namespace, name);
+        let json = match self.send("read", &id, id.requests().get_metadata(name, &GetParams::default())).await {
+            Err(Error::Stale(_)) => return Ok(None),
+            result => result?,
+        };
+        let object: PartialObjectMeta =
+            serde_json::from_str(&json).map_err(|error| Error::failed("read", &id, &error))?;
+        Ok(Some(object.metadata))
+    }
+
+    /// Deletes a ReplicaSet of a Deployment that no longer exists.
     pub async fn delete_replica_set(&self, deployment: &Id, name: &str) -> Result<(), Error> {
-        let requests = request::Request::new(ReplicaSet::url_path(&(), Some(&deployment.namespace)));
-        let request = requests.delete(name, &DeleteParams::background());
-        match self.send("delete a ReplicaSet of", deployment, request).await {
+        // The cache may lack a Deployment that has just been made, or has just become someone else's.
+        if self.get::<IgnoredAny>(deployment).await?.is_some() {
+            return Err(Error::Stale(deployment.clone()));
+        }
+        let id = replica_set(&deployment.namespace, name);
+        match self.send("delete", &id, id.requests().delete(name, &DeleteParams::background())).await {
             Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),
         }
@@ -173,9 +274,6 @@ impl Api {
     async fn send(&self, action: &'static str, id: &Id, request: Request) -> Result<String, Error> {
         let request = request.map_err(|error| Error::failed(action, id, &error))?;
         let writes = request.method() != http::Method::GET;
-        if writes && self.frozen {
-            return Err(Error::Frozen(id.clone()));
-        }
         match tokio::time::timeout(DEADLINE, self.client.request_text(request)).await {
             Ok(Ok(json)) => {
                 if writes {
@@ -184,7 +282,10 @@ impl Api {
                 Ok(json)
             }
             Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-                404 => Error::Stale(id.clone()),
+                // Any other 404 on a write is about something that the object needs, such as its namespace or its CRD.
+                404 if !writes || status.details.as_ref().is_some_and(|details| *details.name == *id.name) => {
+                    Error::Stale(id.clone())
+                }
                 409 if writes => Error::Stale(id.clone()),
                 422 if status.message.contains("metadata.uid") => Error::Stale(id.clone()),
                 400 | 403 | 413 | 422 => Error::Refused { action, id: id.clone(), status },

@@ -2,28 +2,38 @@
 
 use std::{
     collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use stackgate_model::{Fact, Id, Kind, decide::children::Manifest, labels, observed::Existing};
-
-use super::{
-    Context, adoption,
-    api::{Api, Error},
+use serde_json::Value;
+use stackgate_model::{
+    Fact, Id,
+    decide::children::{Manifest, Takeover},
+    labels,
+    observed::Existing,
 };
 
-/// Children that differ from their manifest right after it was applied, because something in the cluster rewrites
+use super::{
+    Context,
+    api::{Api, Error},
+    throttle::Verb,
+};
+
+/// The children that differ from their manifest right after it was applied, because something in the cluster rewrites
 /// them. Applying again would change nothing, until either side does.
 #[derive(Default)]
-pub struct Settled(Mutex<HashMap<Id, u64>>);
+pub struct Rewritten(Mutex<HashMap<Id, u64>>);
 
-impl Settled {
+impl Rewritten {
     fn pair(manifest: &Manifest, existing: &Existing) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (&manifest.body, &existing.fields, &existing.owner).hash(&mut hasher);
-        hasher.finish()
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((manifest.enforced(), &existing.fields, &existing.owner))
+    }
+
+    pub fn contains(&self, manifest: &Manifest, existing: &Existing) -> bool {
+        let known = self.0.lock().get(&manifest.id).copied();
+        known.is_some_and(|known| known == Self::pair(manifest, existing))
     }
 
     pub fn forget(&self, id: &Id) {
@@ -40,65 +50,74 @@ pub struct Children<'a> {
 }
 
 impl Children<'_> {
-    /// Fails for someone else's object, which must have appeared since the owner looked.
-    pub fn existing(&self, id: &Id) -> Result<Option<Arc<Existing>>, Error> {
-        match self.context.observed().get(id) {
-            None => Ok(None),
-            Some(Fact::Child(existing)) if (self.owns)(&existing) => Ok(Some(existing)),
-            Some(_) => Err(Error::Stale(id.clone())),
-        }
-    }
-
-    /// One that is terminating counts as current: nothing can be done for it until it is gone.
-    pub fn is_current(&self, manifest: &Manifest, existing: Option<&Existing>) -> bool {
-        let settled =
-            |existing| self.context.settled.0.lock().get(&manifest.id) == Some(&Settled::pair(manifest, existing));
-        existing.is_some_and(|existing| existing.terminating || manifest.is_held_by(existing) || settled(existing))
-    }
-
     /// Applies the manifest unless the cluster holds it already.
     pub async fn ensure(&self, manifest: &Manifest) -> Result<(), Error> {
-        let existing = self.existing(&manifest.id)?;
-        if self.is_current(manifest, existing.as_deref()) {
+        let existing = match self.context.observed().get(&manifest.id) {
+            None => None,
+            Some(Fact::Child(existing)) if (self.owns)(&existing) => Some(existing),
+            // Someone else's object has appeared since the owner looked.
+            Some(_) => return Err(Error::Stale(manifest.id.clone())),
+        };
+        if let Some(existing) = &existing
+            && (existing.terminating
+                || manifest.is_held_by(existing)
+                || self.context.rewritten.contains(manifest, existing))
+        {
             return Ok(());
         }
-        self.apply(manifest, existing.as_deref(), manifest.body.clone()).await
+        self.apply(manifest, existing.as_deref()).await.map(drop)
     }
 
-    /// Applies `body`, which is the manifest's with what only the caller knows, to exactly the object that was
-    /// looked at.
-    pub async fn apply(
-        &self,
-        manifest: &Manifest,
-        existing: Option<&Existing>,
-        mut body: serde_json::Value,
-    ) -> Result<(), Error> {
+    /// Applies the manifest to exactly the object that was looked at, or creates one. Returns the field managers whose
+    /// changes that has reverted.
+    pub async fn apply(&self, manifest: &Manifest, existing: Option<&Existing>) -> Result<Vec<String>, Error> {
+        let write = async {
+            match existing {
+                Some(existing) => self.update(manifest, existing).await,
+                // No object has this version, so the apply can create one but never change another's.
+                None => self.send(manifest, "1").await.map(|()| Vec::new()),
+            }
+        };
+        self.api.throttled(&manifest.id, Verb::Apply, manifest.enforced(), write).await
+    }
+
+    async fn update(&self, manifest: &Manifest, existing: &Existing) -> Result<Vec<String>, Error> {
         let id = &manifest.id;
-        match existing {
-            // No object has this version, so the apply can create one but never change another's.
-            None => body["metadata"]["resourceVersion"] = "1".into(),
-            Some(existing) if adoption::is_needed(manifest, existing) => {
-                adoption::prepare(&self.api, manifest, existing, false).await?;
-                return Err(Error::Stale(id.clone()));
-            }
-            Some(existing) => {
-                body["metadata"]["uid"] = existing.uid.as_str().into();
-                // What holds data is written partly from what was read of it.
-                if matches!(id.kind, Kind::Secret | Kind::PersistentVolume | Kind::PersistentVolumeClaim) {
-                    body["metadata"]["resourceVersion"] = existing.resource_version.as_str().into();
-                }
-            }
+        let mut version = existing.resource_version.clone();
+        let mut overridden = Vec::new();
+        if Takeover::may_be_needed(existing) {
+            (version, overridden) = self.take_over(manifest, &self.api.get_exactly(id, &version).await?).await?;
         }
-        let result = self.api.apply(id, labels::STACKGATE, &body).await;
-        if let Some(existing) = existing.filter(|_| result.as_ref().is_err_and(adoption::may_help))
-            && adoption::prepare(&self.api, manifest, existing, true).await?
-        {
-            return Err(Error::Stale(id.clone()));
+        let refusal = match self.send(manifest, &version).await {
+            Err(refusal) if refusal.names_a_field() => refusal,
+            result => return result.map(|()| overridden),
+        };
+        // The cause may be a field that is not ours. If the plan itself is at fault, the replacement fails too, and
+        // nothing has been changed.
+        let live = self.api.get_exactly(id, &version).await?;
+        let Some(replacement) = Manifest::replacement(&manifest.body, &live) else { return Err(refusal) };
+        let replaced = self.api.patch(id, labels::STACKGATE, &replacement).await?;
+        (version, _) = self.take_over(manifest, &replaced).await?;
+        self.send(manifest, &version).await.map(|()| overridden)
+    }
+
+    /// Returns the `resourceVersion` afterwards, and the managers whose changes the apply will revert.
+    async fn take_over(&self, manifest: &Manifest, live: &Value) -> Result<(String, Vec<String>), Error> {
+        let version = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+        let Takeover { patch, overridden } = Takeover::of(manifest, live);
+        match patch {
+            Some(patch) => Ok((version(&self.api.patch(&manifest.id, labels::STACKGATE, &patch).await?), overridden)),
+            None => Ok((version(live), overridden)),
         }
-        if let Some(Fact::Child(applied)) = result?
+    }
+
+    async fn send(&self, manifest: &Manifest, resource_version: &str) -> Result<(), Error> {
+        let mut body = manifest.body.clone();
+        body["metadata"]["resourceVersion"] = resource_version.into();
+        if let Some(Fact::Child(applied)) = self.api.apply(&manifest.id, &body).await?
             && !manifest.is_held_by(&applied)
         {
-            self.context.settled.0.lock().insert(id.clone(), Settled::pair(manifest, &applied));
+            self.context.rewritten.0.lock().insert(manifest.id.clone(), Rewritten::pair(manifest, &applied));
         }
         Ok(())
     }

@@ -1,129 +1,216 @@
-//! Components: apply the plan, prune, and report.
+//! Components: observe, ask the model what comes next, perform that, and report.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, runtime::events::EventType};
 use serde::de::IgnoredAny;
 use stackgate_model::{
-    Fact, Id, Kind, Plan, Subject,
-    api::{Health, Stored},
+    Fact, Id, Plan, Problems, Subject,
+    api::{Health, Reason, Stored},
     decide::{
-        children::{Cleanup, Manifest, cleanup, obsolete},
-        readiness, reload,
-        scale::Wish,
+        children::{Digests, Manifest},
+        component::{self as decide, Action, Failure, Inputs, KeyValue, Progress, Purpose},
     },
     labels,
-    observed::Existing,
-    plan::{Child, plan_after},
+    observed::{Existing, Query},
+    plan::plan_after,
 };
 
-use super::{Context, api::Error, children::Children, deployment, keys, queue::Next};
-
-/// A refusal can rest on a far-off sibling, such as one in a cycle, whose changes do not wake this Component.
-const LOOK_AGAIN: Duration = Duration::from_secs(10);
+use super::{Context, api::Error, children::Children, keys, queue::Next};
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
-    let Some(component) = context.observed().component(id) else { return Ok(Next::OnChange) };
+    let Some(component) = context.observed().component(id) else {
+        for action in decide::key_copies(id, context.observed()) {
+            if let Action::CopyKey { from, to } = action {
+                keys::copy(&context.api, &from, &to).await?;
+            }
+        }
+        return Ok(Next::OnChange);
+    };
     let subject = Subject::new(&component, context.observed());
     let owns = |existing: &Existing| existing.component.as_ref() == Some(id);
-    let frozen = subject.skipped() && !component.terminating();
-    let children = Children { context, api: context.api.frozen(frozen), owns: &owns };
-    if component.terminating() {
-        return finalize(&children, &subject).await;
-    }
-    if context.observed().namespace(&id.namespace).is_some_and(|namespace| namespace.terminating) {
-        return Ok(Next::OnChange);
-    }
-    if !frozen {
-        context.stamp(id, &*component, &Fact::Component(component.clone())).await?;
+    let children = Children { context, api: context.api.with_intent(intent(&subject)), owns: &owns };
+    let mut pass = Pass { children, subject: &subject, progress: Progress::default(), error: None, wait: None };
+    pass.recall_contention();
+    if decide::keeps_metadata(&subject) {
+        let stamped = context.stamp(id, &*component, &Fact::Component(component.clone())).await;
+        pass.note(stamped, None)?;
     }
 
-    let (health, next) = match plan_after(None, &subject) {
-        Ok(plan) => match converge(&children, &subject, &plan).await {
-            Ok(()) => (readiness::applied(&subject, &plan), Ok(Next::OnChange)),
-            Err(error @ Error::Stale(_)) => return Err(error),
-            Err(error @ Error::Frozen(_)) => (Health::reconciling("Skipped", error.to_string()), Ok(Next::OnChange)),
-            Err(error @ Error::Refused { .. }) => {
-                // Whatever keeps this from working, the first refusal is the one to report.
-                hold(&children, &subject).await.ok();
-                (Health::stalled("Invalid", error.to_string()), Err(error))
-            }
-            Err(error) => (Health::reconciling(readiness::PROGRESSING, error.to_string()), Err(error)),
-        },
-        Err(problems) => {
-            if !frozen {
-                hold(&children, &subject).await?;
-            }
-            let next = if problems.refuses() { Next::After(LOOK_AGAIN) } else { Next::OnChange };
-            (readiness::unplanned(&problems), Ok(next))
+    let report = loop {
+        let planned = plan_after(None, &subject);
+        let (digests, replica_sets) = pass.observe(&planned).await?;
+        let is_rewritten = |manifest: &Manifest, existing: &Existing| context.rewritten.contains(manifest, existing);
+        let inputs = Inputs { digests, replica_sets, is_rewritten: &is_rewritten, progress: &pass.progress };
+        match decide::next(&subject, &planned, &inputs) {
+            decide::Next::Perform(actions) => pass.perform_all(&actions).await?,
+            decide::Next::Report(report) => break report,
+            decide::Next::Nothing => return pass.end(None),
         }
     };
-    context.report(id, &*component, readiness::facts(&subject), &health, frozen).await?;
-    next
+    context.report(id, &*component, report.status, &report.health, report.skipped).await?;
+    pass.end(report.after)
 }
 
-/// Its last good children stay as they are, but a disabled Stack still stops them, and a volume keeps to one writer.
-async fn hold(children: &Children<'_>, subject: &Subject<'_>) -> Result<(), Error> {
-    let Some(existing) = subject.observed.deployment(&subject.id) else { return Ok(()) };
-    deployment::resize(children, &existing.id, Wish::of(subject, None), |_, _| true).await
+/// Changes whenever someone edits the Component or one of its inputs.
+fn intent(subject: &Subject<'_>) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        subject.component.uid(),
+        subject.component.generation(),
+        subject.template.as_ref().map(|compiled| compiled.template.generation()),
+        subject.stack.as_ref().map(|stack| stack.generation()),
+        subject.version_set.as_ref().map(|set| set.generation()),
+    ))
 }
 
-async fn converge(children: &Children<'_>, subject: &Subject<'_>, plan: &Plan) -> Result<(), Error> {
-    let (context, component) = (children.context, subject.component);
-    let owner =
-        component.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
-    let manifest = |child: &Child| Manifest::new(child, owner.as_ref());
-    for child in plan.children.iter().filter(|child| subject.observed.serves(child.id.kind)) {
-        let recipe =
-            plan.keys.iter().find(|recipe| recipe.secret == child.id || recipe.copy.as_ref() == Some(&child.id));
-        if let Some(recipe) = recipe {
-            if keys::ensure(children, recipe, &manifest(child)).await? {
-                let note = format!("generated the key {:?} in {}", recipe.key.name, recipe.secret);
-                context.event(&component.object_ref(&()), EventType::Normal, "KeyGenerated", &note).await;
+/// One reconcile.
+struct Pass<'a> {
+    children: Children<'a>,
+    subject: &'a Subject<'a>,
+    progress: Progress,
+    /// The first request that failed.
+    error: Option<Error>,
+    /// How long until a contended child may be written again, or counts as settled.
+    wait: Option<Duration>,
+}
+
+impl<'a> Pass<'a> {
+    /// Reads what the cache does not hold: the digests of the sources, and whether old ReplicaSets have an owner.
+    async fn observe(
+        &mut self,
+        planned: &Result<Plan, Problems>,
+    ) -> Result<(Digests<'a>, BTreeMap<String, bool>), Error> {
+        let context = self.children.context;
+        let mut digests = Digests { key: &context.digests.key, sources: BTreeMap::new() };
+        let mut replica_sets = BTreeMap::new();
+        let reads = decide::reads(self.subject, planned);
+        let namespace = &self.subject.id.namespace;
+        let read = async {
+            for id in reads.fresh {
+                context.api.get::<IgnoredAny>(&id).await?;
             }
-        } else if child.id.kind != Kind::Deployment {
-            children.ensure(&manifest(child)).await?;
-        } else if readiness::awaited(subject).is_empty() {
-            let sealed = manifest(&seal(children, child, plan).await?);
-            deployment::ensure(children, &sealed, plan, Wish::of(subject, Some(plan))).await?;
+            for id in reads.sources {
+                digests.sources.extend(context.digest(&id).await?.map(|digest| (id, digest)));
+            }
+            for name in reads.replica_sets {
+                let found = context.api.replica_set(namespace, &name).await?;
+                replica_sets.extend(found.map(|meta| (name, meta.owner_references.is_some())));
+            }
+            Ok(())
+        };
+        let read = read.await;
+        self.note(read, None)?;
+        Ok((digests, replica_sets))
+    }
+
+    /// Stops at the first action that fails, since the later ones may rely on it.
+    async fn perform_all(&mut self, actions: &[Action]) -> Result<(), Error> {
+        for action in actions {
+            self.progress.attempt(action);
+            let result = self.perform(action).await;
+            if !self.note(result, Some(action))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn perform(&self, action: &Action) -> Result<(), Error> {
+        let api = &self.children.api;
+        match action {
+            Action::Apply { manifest, existing, if_pods_roll } => {
+                let mut manifest = &**manifest;
+                if let Some((alternative, existing)) = if_pods_roll.as_ref().zip(existing.as_ref())
+                    && api.replaces_pods(manifest, existing).await?
+                {
+                    manifest = alternative;
+                }
+                let overridden = self.children.apply(manifest, existing.as_deref()).await?;
+                if let Some(note) = action.reverted(&overridden) {
+                    self.event(EventType::Warning, Reason::DriftReverted, &note).await;
+                }
+            }
+            Action::ApplyKey { manifest, existing, key, value } => {
+                let filled = keys::fill(api, manifest, existing.as_deref(), key, value).await?;
+                self.children.apply(&filled, existing.as_deref()).await?;
+                if matches!(value, KeyValue::Generate) {
+                    let note = format!("generated the key {:?} in {}", key.key.name, key.secret);
+                    self.event(EventType::Normal, Reason::KeyGenerated, &note).await;
+                }
+            }
+            Action::CopyKey { from, to } => keys::copy(api, from, to).await?,
+            Action::Patch { existing, purpose, patch } => {
+                api.merge(&existing.id, purpose.field_manager(), patch).await?;
+                if *purpose == Purpose::RemoveOwners {
+                    let note = format!("removed the owner references of {}, since it is retained", existing.id);
+                    self.event(EventType::Normal, Reason::OwnerRemoved, &note).await;
+                }
+            }
+            Action::Delete(child) => self.children.delete(std::slice::from_ref(child)).await?,
+            Action::DeleteReplicaSet { deployment, name } => api.delete_replica_set(deployment, name).await?,
+            Action::RemoveFinalizer(id) => {
+                self.children.context.release(id, self.subject.component, labels::COMPONENT_FINALIZER).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the result of a request, and returns whether the next may follow. A stale cache ends the reconcile.
+    fn note(&mut self, result: Result<(), Error>, action: Option<&Action>) -> Result<bool, Error> {
+        let error = match result {
+            Ok(()) => {
+                if let Some(action) = action
+                    && let Some(wait) = self.children.api.unsettled(&action.key().0)
+                {
+                    self.contended(action.contention(), wait);
+                }
+                return Ok(true);
+            }
+            // The other children are not held up, since this one has been written for the same inputs before.
+            Err(ref error @ Error::Contended { wait, .. }) => {
+                self.contended(action.map_or_else(|| error.to_string(), Action::contention), wait);
+                return Ok(true);
+            }
+            Err(error @ Error::Stale(_)) => return Err(error),
+            Err(error) => error,
+        };
+        if self.error.is_none() {
+            let failure = if matches!(error, Error::Refused { .. }) { Failure::Refused } else { Failure::Transient };
+            self.progress.failure = Some(failure(error.to_string()));
+            self.error = Some(error);
+        }
+        Ok(false)
+    }
+
+    fn contended(&mut self, message: String, wait: Duration) {
+        self.progress.contended = Some(message);
+        self.wait = self.wait.into_iter().chain([wait]).min();
+    }
+
+    /// Keeps the status from turning Ready for the moment between a write and its being changed back.
+    fn recall_contention(&mut self) {
+        let Some(last) = Health::of(self.subject.component.conditions()) else { return };
+        if !last.is(Reason::Contended) || self.subject.component.terminating() {
+            return;
+        }
+        let children = self.subject.observed.find(&Query::Children(self.subject.id.clone()));
+        if let Some(wait) = children.iter().filter_map(|id| self.children.api.unsettled(id)).max() {
+            self.contended(last.message, wait);
         }
     }
-    children.delete(&obsolete(&subject.id, plan, subject.observed)).await
-}
 
-/// The Deployment with the hashes that roll its pods.
-async fn seal(children: &Children<'_>, deployment: &Child, plan: &Plan) -> Result<Child, Error> {
-    let mut sources = Vec::new();
-    for reference in plan.references.iter().filter(|_| plan.reload) {
-        sources.push((reference, children.context.digest(&reference.id).await?));
+    async fn event(&self, type_: EventType, reason: Reason, note: &str) {
+        self.children.context.event(&self.subject.component.object_ref(&()), type_, reason.as_str(), note).await;
     }
-    let (mut sealed, existing) = (deployment.clone(), children.existing(&deployment.id)?);
-    let live = existing.as_ref().and_then(|existing| existing.rollout());
-    reload::seal(&mut sealed, plan, &children.context.digests.key, &sources, live);
-    Ok(sealed)
-}
 
-async fn finalize(children: &Children<'_>, subject: &Subject<'_>) -> Result<Next, Error> {
-    let (context, id, component) = (children.context, &subject.id, subject.component);
-    if !component.finalizers().iter().any(|finalizer| finalizer == labels::COMPONENT_FINALIZER) {
-        return Ok(Next::OnChange);
-    }
-    match cleanup(component, subject.observed) {
-        Cleanup::Delete(doomed) => children.delete(&doomed).await?,
-        Cleanup::Wait { what, strays } => {
-            let health = Health::reconciling("Deleting", what);
-            context.report(id, component, readiness::facts(subject), &health, false).await?;
-            let deployment = Id { kind: Kind::Deployment, ..id.clone() };
-            // The cache may lack a Deployment that has just become someone else's.
-            if !strays.is_empty() && context.api.get::<IgnoredAny>(&deployment).await?.is_some() {
-                return Err(Error::Stale(deployment));
-            }
-            for name in strays {
-                context.api.delete_replica_set(&deployment, &name).await?;
-            }
+    fn end(self, after: Option<Duration>) -> Result<Next, Error> {
+        match self.error {
+            Some(error) => Err(error),
+            None => Ok(after.into_iter().chain(self.wait).min().map_or(Next::OnChange, Next::After)),
         }
-        Cleanup::Done => context.release(id, component, labels::COMPONENT_FINALIZER).await?,
     }
-    Ok(Next::OnChange)
 }

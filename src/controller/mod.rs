@@ -1,12 +1,10 @@
 //! The controllers, which run on the leader. Each observes the cache, asks the model what follows, writes that
 //! through [`api`], and reports.
 
-mod adoption;
 mod api;
 mod children;
 mod component;
 mod config_digest;
-mod deployment;
 mod digests;
 mod gauges;
 mod keys;
@@ -17,14 +15,15 @@ mod release;
 mod report;
 mod stack;
 mod template;
+mod throttle;
 mod triggers;
 mod version_set;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use kube::{Client, runtime::events::Recorder};
-use stackgate_model::{Id, Kind, Observed, labels};
+use kube::Client;
+use stackgate_model::{Id, Kind, Observed};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::{Instrument, debug, error, warn};
 
@@ -51,10 +50,11 @@ struct Context {
     api: Api,
     caches: Arc<Caches>,
     digests: Digests,
-    settled: children::Settled,
+    rewritten: children::Rewritten,
     release_problems: release::ReleaseProblems,
     bursts: config_digest::Bursts,
-    recorder: Recorder,
+    /// For events, which do not go through [`Api`].
+    client: Client,
     metrics: Metrics,
 }
 
@@ -69,10 +69,10 @@ pub async fn run(client: Client, caches: Arc<Caches>, metrics: Metrics) {
     let api = Api::new(client.clone(), caches.clone());
     let context = Arc::new(Context {
         digests: Digests::load(&api, &caches.install().namespace).await,
-        settled: children::Settled::default(),
+        rewritten: children::Rewritten::default(),
         release_problems: release::ReleaseProblems::default(),
         bursts: config_digest::Bursts::default(),
-        recorder: Recorder::new(client, labels::STACKGATE.into()),
+        client,
         api,
         caches,
         metrics,
@@ -119,6 +119,10 @@ async fn work(context: Arc<Context>, queue: Arc<Queue>) {
 fn error_policy(result: std::thread::Result<Result<Next, Error>>) -> (&'static str, Next) {
     match result {
         Ok(Ok(next)) => ("success", next),
+        Ok(Err(error @ Error::Contended { wait, .. })) => {
+            warn!(%error, "a write has to wait");
+            ("error", Next::After(wait))
+        }
         Ok(Err(error)) if error.is_stale() => {
             debug!(%error, "the cache was behind");
             ("stale", Next::Retry)

@@ -4,12 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, EventType};
+use kube::runtime::events::{Event, EventType, Recorder};
 use serde_json::{Map, Value, json};
 use stackgate_model::{
     Fact, Id,
-    api::{Health, Phase, Stored},
-    decide::readiness::PROGRESSING,
+    api::{Health, Stored},
     labels,
     stamp::{Entry, Stamp},
 };
@@ -71,12 +70,8 @@ impl Context {
         skipped: bool,
     ) -> Result<(), Error> {
         self.write_status(id, object, status, health, skipped).await?;
-        let news = Health::of(object.conditions()).is_none_or(|before| before.reason != health.reason);
-        if news && health.reason != PROGRESSING {
-            let expected = ["WaitingForDependency", "ComponentsNotReady", "Debouncing", "Deleting", "Skipped"]
-                .contains(&health.reason.as_str());
-            let normal = health.phase == Phase::Ready || (health.phase == Phase::Reconciling && expected);
-            let type_ = if normal { EventType::Normal } else { EventType::Warning };
+        if health.is_news(object.conditions()) {
+            let type_ = if health.is_warning() { EventType::Warning } else { EventType::Normal };
             self.event(&object.object_ref(&()), type_, &health.reason, &health.message).await;
         }
         Ok(())
@@ -87,7 +82,9 @@ impl Context {
         tracing::info!(reason, "{note}");
         let note = Some(note[..note.floor_char_boundary(1024)].to_owned());
         let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
-        let sent = tokio::time::timeout(Duration::from_secs(5), self.recorder.publish(&event, about)).await;
+        // A recorder that is used twice merges events of one reason, and keeps only the first one's note.
+        let recorder = Recorder::new(self.client.clone(), labels::STACKGATE.into());
+        let sent = tokio::time::timeout(Duration::from_secs(5), recorder.publish(&event, about)).await;
         if !matches!(sent, Ok(Ok(()))) {
             tracing::debug!(reason, "an event was not recorded");
         }

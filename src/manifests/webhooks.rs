@@ -14,6 +14,8 @@ use super::{Args, Stream, Tls, cert_manager, metadata, strings};
 use crate::install::NAME;
 
 const MUTATED: &[&str] = &["components", "stacks", "templates"];
+/// These get no metadata. But in an update, only a mutating webhook comes before the API server's own validation.
+const MUTATED_ON_UPDATE: &[&str] = &["configdigests", "versionsets", "workloadmonitors"];
 const VALIDATED: &[&str] = &["components", "configdigests", "stacks", "templates", "versionsets", "workloadmonitors"];
 
 /// With this, labels, annotations and finalizers can be changed while Stackgate is down.
@@ -29,7 +31,7 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
         name: common.name,
         admission_review_versions: common.admission_review_versions,
         client_config: common.client_config,
-        rules: common.rules,
+        rules: Some(vec![rule(&["CREATE", "UPDATE"], MUTATED), rule(&["UPDATE"], MUTATED_ON_UPDATE)]),
         match_conditions: common.match_conditions,
         failure_policy: common.failure_policy,
         side_effects: common.side_effects,
@@ -58,18 +60,22 @@ fn webhook(args: &Args, webhook: Webhook, resources: &[&str]) -> ValidatingWebho
             service: args.url.is_none().then_some(service),
             ca_bundle: None,
         },
-        rules: Some(vec![RuleWithOperations {
-            api_groups: Some(strings(&[GROUP])),
-            api_versions: Some(strings(&[VERSION])),
-            operations: Some(strings(&["CREATE", "UPDATE"])),
-            resources: Some(strings(resources)),
-            // The list is atomic, so a default left to the API server would differ at every apply.
-            scope: Some("*".into()),
-        }]),
+        rules: Some(vec![rule(&["CREATE", "UPDATE"], resources)]),
         match_conditions: Some(vec![MatchCondition { name: "spec-changes".into(), expression: SPEC_CHANGES.into() }]),
         failure_policy: Some("Fail".into()),
         side_effects: "None".into(),
         timeout_seconds: DEFAULT_TIMEOUT.as_secs().try_into().ok(),
         ..ValidatingWebhook::default()
+    }
+}
+
+fn rule(operations: &[&str], resources: &[&str]) -> RuleWithOperations {
+    RuleWithOperations {
+        api_groups: Some(strings(&[GROUP])),
+        api_versions: Some(strings(&[VERSION])),
+        operations: Some(strings(operations)),
+        resources: Some(strings(resources)),
+        // The list is atomic, so a default left to the API server would differ at every apply.
+        scope: Some("*".into()),
     }
 }

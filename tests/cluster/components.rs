@@ -35,7 +35,7 @@ fn a_component_gets_its_children_and_becomes_ready() {
         let metadata = &ns.get(child)["metadata"];
         assert_eq!(
             metadata["labels"],
-            json!({"stackgate.dev/component": "web", "app.kubernetes.io/managed-by": "stackgate"})
+            json!({"stackgate.dev/component": "web", "stackgate.dev/category": "frontend", "app.kubernetes.io/managed-by": "stackgate"})
         );
         assert_eq!(metadata["ownerReferences"][0]["uid"], component["metadata"]["uid"], "{child}");
     }

@@ -6,14 +6,14 @@ use kube::Client;
 use serde_json::value::RawValue;
 use stackgate_model::{
     Cause, Fact, Id, Kind, Observed, Path, Problem, Problems, Subject,
-    admission::{Edit, Judgement, judge},
+    admission::{Edit, Judgement, judge, schema_violation},
     api::API_VERSION,
     stamp::Stamp,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
-    mutate,
+    emptied, mutate,
     preflight::Outcome,
     review::{Operation, Request, Verdict},
 };
@@ -33,21 +33,32 @@ impl Admission {
     }
 
     pub async fn mutate(&self, request: &Request) -> Verdict {
+        let Some(json) = &request.object else { return Verdict::default() };
+        let (mut patch, restored) = emptied::restore(json, request.old_object.as_deref()).unzip();
         // What cannot be read is for validation to refuse.
-        let (Ok(Some((_, object))), Some(json)) = (self.object(request), &request.object) else {
+        let Ok(Some((_, object))) = self.object(request, Some(restored.as_deref().unwrap_or(json))) else {
             return Verdict::default();
         };
+        // The API server checks the CRD's schema next, and its 422 would make `kubectl apply --force` delete the object.
+        if request.operation == Operation::Update
+            && let Some(problem) = schema_violation(&object)
+        {
+            return Problems::from(problem.clone()).into();
+        }
         let stamp = |observed: &dyn Observed| {
             let unknown =
                 matches!(&object, Fact::Component(component) if observed.template(&component.spec.template).is_none());
             (Stamp::of(&object, observed), unknown)
         };
         let ((stamp, _), _) = self.decide(share(request, 0.5), stamp, |(_, unknown)| *unknown).await;
-        Verdict { patch: mutate::patch(json.get(), &stamp), ..Verdict::default() }
+        if let Some(metadata) = mutate::patch(json.get(), &stamp) {
+            patch.get_or_insert_default().0.extend(metadata.0);
+        }
+        Verdict { patch, ..Verdict::default() }
     }
 
     pub async fn validate(&self, request: &Request) -> Verdict {
-        let (id, new) = match self.object(request) {
+        let (id, new) = match self.object(request, request.object.as_deref()) {
             Ok(Some(object)) => object,
             Ok(None) => return Verdict::default(),
             Err(problem) => return Problems::from(problem).into(),
@@ -77,15 +88,12 @@ impl Admission {
     }
 
     /// None for what is not ours to judge.
-    fn object(&self, request: &Request) -> Result<Option<(Id, Fact)>, Problem> {
+    fn object(&self, request: &Request, json: Option<&RawValue>) -> Result<Option<(Id, Fact)>, Problem> {
         let ours = API_VERSION.strip_prefix(&request.kind.group).is_some_and(|rest| rest.starts_with('/'));
         let writes = matches!(request.operation, Operation::Create | Operation::Update);
         let Some(kind) = Kind::of(API_VERSION, &request.kind.name).filter(|_| ours && writes) else { return Ok(None) };
         let id = kind.id(request.namespace.as_deref().unwrap_or_default(), &request.name);
-        let json = request
-            .object
-            .as_ref()
-            .ok_or_else(|| Problem::new(Cause::Invalid, "spec", "the review holds no object"))?;
+        let json = json.ok_or_else(|| Problem::new(Cause::Invalid, "spec", "the review holds no object"))?;
         let mut object = self.read(&id, json)?;
         if let Fact::Component(component) = &mut object {
             let metadata = &mut Arc::make_mut(component).metadata;

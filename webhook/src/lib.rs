@@ -6,6 +6,7 @@
 
 mod access;
 pub mod admission;
+mod emptied;
 pub mod fresh;
 mod impact;
 pub mod limits;

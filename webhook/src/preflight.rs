@@ -8,12 +8,19 @@ use kube::{
     client::Body,
     core::Status,
 };
+use serde::Serialize;
+use serde_json::{Value, json};
 use stackgate_model::{
-    Cause, Kind, Observed, Path, Problem, Subject, labels, plan::blame, problem::Step, wording::clip,
+    Cause, Id, Kind, Observed, Path, Problem, Subject,
+    decide::children::{Manifest, apply_patch},
+    labels,
+    plan::blame,
+    problem::Step,
+    wording::clip,
 };
 use tokio::time::{Instant, timeout_at};
 
-use crate::Admission;
+use crate::{Admission, fresh};
 
 /// What the API server said, and of which field of the Deployment if it named one.
 #[derive(Debug, PartialEq, Eq)]
@@ -58,14 +65,31 @@ impl Admission {
         }
     }
 
+    /// Tries what the controller would: an apply, and if that cannot be merged with the live object, a replacement.
     async fn send(&self, deployment: &Deployment) -> kube::Result<Outcome> {
-        let [namespace, name] =
-            [&deployment.metadata.namespace, &deployment.metadata.name].map(|n| n.as_deref().unwrap_or_default());
-        let params = PatchParams::apply(labels::STACKGATE).force().dry_run();
-        let request = Kind::Deployment.id(namespace, name).requests().patch(name, &params, &Patch::Apply(deployment));
-        let response = self.client.send(request.map_err(kube::Error::BuildRequest)?.map(Body::from)).await?;
-        let (head, body) = response.into_parts();
-        // Read to its end, so that the connection can be used again.
+        let metadata = &deployment.metadata;
+        let [namespace, name] = [&metadata.namespace, &metadata.name].map(|n| n.as_deref().unwrap_or_default());
+        let id = Kind::Deployment.id(namespace, name);
+        let body = apply_patch(deployment).map_err(kube::Error::SerdeError)?;
+        let params = PatchParams::apply(labels::STACKGATE).dry_run();
+        let outcome = self.patch(&id, &params.clone().force(), &Patch::Apply(body)).await?;
+        if !matches!(&outcome, Outcome::Refused(remarks) if remarks.iter().any(|remark| !remark.field.is_empty())) {
+            return Ok(outcome);
+        }
+        let Some(live) = fresh::get(&self.client, &id).await? else { return Ok(outcome) };
+        let live: Value = serde_json::from_str(&live).map_err(kube::Error::SerdeError)?;
+        let Some(replacement) = Manifest::replacement(&json!(deployment), &live) else { return Ok(outcome) };
+        let mut replacement: json_patch::Patch =
+            serde_json::from_value(replacement).map_err(kube::Error::SerdeError)?;
+        // A dry run needs no precondition, and would get no verdict if a status update came in between.
+        replacement.0.retain(|operation| !operation.path().as_str().starts_with("/metadata"));
+        self.patch(&id, &params, &Patch::<()>::Json(replacement)).await
+    }
+
+    async fn patch<T: Serialize>(&self, id: &Id, params: &PatchParams, patch: &Patch<T>) -> kube::Result<Outcome> {
+        let request = id.requests().patch(&id.name, params, patch).map_err(kube::Error::BuildRequest)?;
+        let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
+        // The body is read to its end, so that the connection can be used again.
         let body = body.collect().await?.to_bytes();
         if head.status.is_success() {
             return Ok(Outcome::Accepted(warnings(&head.headers)));

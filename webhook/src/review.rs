@@ -163,15 +163,20 @@ impl Answer {
 
 /// For `Invalid` kubectl prints the causes alone, as `field: message`; for all else, and for several objects, the
 /// message alone. So each holds everything.
+///
+/// An update is never refused as `Invalid`. `kubectl apply --force` and Flux's `force` take a 422 for the change of an
+/// immutable field, and delete the object.
 fn denial(request: &Request, problems: &Problems) -> Status {
     let cause = |problem: &Problem| StatusCause {
         reason: if problem.cause == Cause::Forbidden { "FieldValueForbidden" } else { "FieldValueInvalid" }.to_owned(),
         field: if problem.path.steps().is_empty() { "spec".to_owned() } else { problem.path.to_string() },
-        message: problem.message.clone(),
+        message: harmless(&problem.message),
     };
-    let forbidden = problems.refusals().all(|problem| problem.cause == Cause::Forbidden);
+    let updates = request.operation == Operation::Update;
+    let forbidden = updates || problems.refusals().all(|problem| problem.cause == Cause::Forbidden);
     let (code, reason) = if forbidden { (403, reason::FORBIDDEN) } else { (422, reason::INVALID) };
-    let message = problems.refusals().map(line).collect::<Vec<_>>().join("; ");
+    let lines: Vec<String> = problems.refusals().map(|problem| harmless(&line(problem))).collect();
+    let message = if updates && lines.len() > 1 { format!("\n* {}", lines.join("\n* ")) } else { lines.join("; ") };
     Status::failure(&message, reason).with_code(code).with_details(StatusDetails {
         name: request.name.clone(),
         group: request.kind.group.clone(),
@@ -180,6 +185,11 @@ fn denial(request: &Request, problems: &Problems) -> Status {
         causes: problems.refusals().map(cause).collect(),
         retry_after_seconds: 0,
     })
+}
+
+/// Flux's `force` also deletes an object for these words, which may reach a message from the API server or a Template.
+fn harmless(message: &str) -> String {
+    message.replace("is immutable", "is unchangeable").replace("immutable field", "unchangeable field")
 }
 
 fn line(problem: &Problem) -> String {
@@ -210,8 +220,12 @@ mod tests {
     use super::*;
 
     fn answer(problems: impl IntoIterator<Item = Problem>, patch: Value) -> Value {
+        answer_to("CREATE", problems, patch)
+    }
+
+    fn answer_to(operation: &str, problems: impl IntoIterator<Item = Problem>, patch: Value) -> Value {
         let review = json!({"apiVersion": API_VERSION, "kind": KIND, "request": {
-            "uid": "u-1", "kind": {"group": "stackgate.dev", "kind": "Component"}, "operation": "CREATE", "name": "web",
+            "uid": "u-1", "kind": {"group": "stackgate.dev", "kind": "Component"}, "operation": operation, "name": "web",
             "object": {"spec": 7}, "oldObject": null,
         }});
         let request = Request::decode(review.to_string().as_bytes(), Instant::now()).unwrap();
@@ -253,6 +267,16 @@ mod tests {
     fn a_denial_for_lack_of_permission_alone_is_forbidden() {
         let status = &answer([Problem::new(Cause::Forbidden, "spec.a", "not yours")], Value::Null)["status"];
         assert_eq!((&status["code"], &status["reason"]), (&json!(403), &json!("Forbidden")));
+    }
+
+    #[test]
+    fn the_denial_of_an_update_gives_force_no_cause_to_delete() {
+        let problems = [("spec.a", "field is immutable"), ("spec.b", "an immutable field")];
+        let problems = problems.map(|(path, message)| Problem::new(Cause::Invalid, path, message));
+        let status = &answer_to("UPDATE", problems, Value::Null)["status"];
+        assert_eq!((&status["code"], &status["reason"]), (&json!(403), &json!("Forbidden")));
+        assert_eq!(status["message"], "\n* spec.a: field is unchangeable\n* spec.b: an unchangeable field");
+        assert!(!status.to_string().contains("immutable"), "{status}");
     }
 
     #[test]

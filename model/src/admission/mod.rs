@@ -4,6 +4,7 @@ mod component;
 mod config_digest;
 mod dry_runs;
 mod impact;
+mod preflight;
 mod releases;
 mod service_account;
 mod stack;
@@ -15,13 +16,13 @@ pub use component::relax;
 pub use config_digest::check as check_config_digest;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
+pub use preflight::trial;
 pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
 use crate::{
-    Blueprint, Cause, Fact, Id, Observed, Path, Plan, Problem, Problems, Subject,
+    Blueprint, Cause, Fact, Id, Observed, Path, Plan, Problem, Problems,
     api::{Stored, WorkloadMonitor},
-    decide::scale::{Scale, Wish},
     labels,
     observed::State,
 };
@@ -66,6 +67,22 @@ pub fn judge(new: &Fact, old: Option<&Fact>, observed: &dyn Observed) -> Judgeme
     }
 }
 
+/// Why an object does not decode, if the cause is one that its CRD's schema refuses too: a wrong type, a value that is
+/// not among an enum's, or a missing field. The schema takes anything for a field that may be a template.
+pub fn schema_violation(object: &Fact) -> Option<&Problem> {
+    let unreadable = match object {
+        Fact::Template(blueprint) => blueprint.template.unreadable(),
+        Fact::Component(component) => component.unreadable(),
+        Fact::Stack(stack) => stack.unreadable(),
+        Fact::VersionSet(set) => set.unreadable(),
+        Fact::ConfigDigest(digest) => digest.unreadable(),
+        Fact::Child(child) => child.monitor()?.unreadable(),
+        _ => None,
+    }?;
+    let causes = ["invalid type", "invalid value", "has the wrong type", "unknown variant", "missing field"];
+    causes.iter().any(|cause| unreadable.message.starts_with(cause)).then_some(unreadable)
+}
+
 /// Whether the object asks for warnings in place of the denials that `stackgate.dev/admission: warn` relaxes.
 fn relaxed(object: &impl Stored) -> bool {
     object.annotation(labels::ADMISSION) == Some("warn")
@@ -86,23 +103,6 @@ fn judge_template(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
 
 fn changed_deployment<'a>(plan: &'a Plan, previous: Option<&Plan>) -> Option<&'a Deployment> {
     plan.deployment().filter(|new| previous.and_then(Plan::deployment).is_none_or(|old| old.spec != new.spec))
-}
-
-/// The plan's Deployment as preflight sends it: as near to what the controller will end up with as one apply gets.
-pub fn trial(subject: &Subject<'_>, plan: Plan) -> Option<Box<Deployment>> {
-    let existing = subject.observed.deployment(&subject.id);
-    let live = existing.as_ref().and_then(|existing| existing.rollout());
-    // The size that it has when it runs, since a disabled Stack will be enabled without a word to the Component.
-    let wish = Wish { disabled: false, ..Wish::of(subject, Some(&plan)) };
-    let switches = live.is_some_and(|live| plan.recreates() && !live.recreates);
-    let mut deployment = plan.into_deployment()?;
-    let spec = deployment.spec.as_mut()?;
-    spec.replicas = Some(Scale::wanted(wish, live.map(Scale::of)).replicas);
-    if switches {
-        // The switch takes a write of its own, to remove the `rollingUpdate` that the API server defaulted.
-        spec.strategy = None;
-    }
-    Some(deployment)
 }
 
 pub fn check_monitor(monitor: &WorkloadMonitor) -> Problems {

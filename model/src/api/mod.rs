@@ -5,6 +5,7 @@
 mod component;
 mod config_digest;
 mod monitor;
+mod reason;
 mod scalar;
 mod selector;
 mod stack;
@@ -19,6 +20,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 pub use monitor::*;
+pub use reason::Reason;
 pub use scalar::*;
 pub use selector::*;
 pub use stack::*;
@@ -26,8 +28,8 @@ pub use status::*;
 pub use stored::*;
 pub use template::*;
 
-pub const GROUP: &str = "stackgate.dev";
-pub const VERSION: &str = "v1alpha1";
+pub const GROUP: &str = crate::kind::GROUP;
+pub const VERSION: &str = crate::kind::VERSION;
 pub const API_VERSION: &str = "stackgate.dev/v1alpha1";
 
 /// Labels, annotations, config: text by name, in a stable order.

@@ -10,7 +10,7 @@ use super::{
     StackSpec, StackStatus, Strings, Template, TemplateSpec, TemplateStatus, VersionSet, VersionSetSpec,
     VersionSetStatus, WorkloadMonitor, WorkloadMonitorSpec, WorkloadMonitorStatus,
 };
-use crate::{Cause, Path, Problem, bulk, labels};
+use crate::{Cause, Id, Kind, Path, Problem, bulk, labels};
 
 /// Why a `spec` could not be read. Its other fields are then empty, and must not be acted on.
 pub type Unreadable = Option<Box<Problem>>;
@@ -65,6 +65,12 @@ pub trait Stored: kube::Resource<DynamicType = ()> + Sized {
 
     fn skipped(&self) -> bool {
         self.annotation(labels::SKIP) == Some("true")
+    }
+}
+
+impl Kind {
+    pub fn id_of(self, object: &impl Stored) -> Id {
+        self.id(object.namespace(), object.name())
     }
 }
 

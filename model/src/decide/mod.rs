@@ -1,6 +1,7 @@
 //! What the controllers do next, as pure functions of what they see.
 
 pub mod children;
+pub mod component;
 pub mod force;
 pub mod monitor;
 pub mod namespace;
@@ -9,3 +10,5 @@ pub mod reload;
 pub mod rollup;
 pub mod scale;
 pub mod teardown;
+pub mod template;
+pub mod triggers;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use hmac::{Hmac, Mac};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use crate::workload::Sources;
 use crate::{
-    Id, Kind, Plan, labels,
-    observed::Rollout,
-    plan::{Child, Object, Reference},
+    Id, Plan, labels,
+    plan::{Child, Reference},
+    workload::WorkloadStatus,
 };
 
 /// The random key under which anything secret is hashed, so that a hash cannot be used to guess the secret.
@@ -39,78 +39,90 @@ impl HashKey {
     }
 }
 
-/// The digest of each source that the pods were last rolled for, by `Kind/name`. It is empty while pods cannot
-/// start for lack of the source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sources(BTreeMap<String, String>);
-
 const ABSENT: &str = "absent";
 
-impl Sources {
-    pub fn ids<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Id> + 'a {
-        self.0.keys().filter_map(move |source| {
-            let (kind, name) = source.split_once('/')?;
-            Some([Kind::ConfigMap, Kind::Secret].into_iter().find(|known| known.name() == kind)?.id(namespace, name))
-        })
-    }
+/// A ConfigMap or Secret that pods read, with its present digest, or none if it does not exist.
+type Source<'a> = (&'a Reference, Option<String>);
 
-    /// The sources as they are now, and whether pods must roll for them. A required source that goes rolls
-    /// nothing, since the new pods could not start; nor does one that first arrives, since the pods waited for it.
-    fn follow(&self, now: &[(&Reference, Option<String>)]) -> (Self, bool) {
-        let mut changed = false;
-        let entry = |(source, digest): &(&Reference, Option<String>)| {
-            let key = format!("{}/{}", source.id.kind, source.id.name);
-            let was = self.0.get(&key).map_or("", String::as_str);
-            let is = digest.as_deref().unwrap_or(if source.optional { ABSENT } else { was });
-            changed |= !was.is_empty() && was != is;
-            (key, is.to_owned())
-        };
-        let sources = Self(now.iter().map(entry).collect());
-        (sources, changed)
+/// The sources as they are now, and whether pods must roll for them. A required source that goes rolls nothing, since
+/// the new pods could not start. Nor does one that arrives for the first time, since the pods have waited for it.
+fn follow(before: &Sources, now: &[Source<'_>]) -> (Sources, bool) {
+    let mut sources = Sources::default();
+    let mut changed = false;
+    for (source, digest) in now {
+        let key = format!("{}/{}", source.id.kind, source.id.name);
+        let was = before.0.get(&key).map_or("", String::as_str);
+        let is = digest.as_deref().unwrap_or(if source.optional { ABSENT } else { was });
+        changed |= !was.is_empty() && was != is;
+        sources.0.insert(key, is.to_owned());
+    }
+    (sources, changed)
+}
+
+/// The ConfigMaps and Secrets whose changes roll the plan's pods.
+pub(super) fn sources(plan: &Plan) -> &[Reference] {
+    if plan.reload { &plan.references } else { &[] }
+}
+
+/// The values of the two annotations by which a workload follows its sources.
+pub(super) struct Reload {
+    /// `stackgate.dev/reload-sources`, on the workload.
+    pub sources: Option<String>,
+    /// `stackgate.dev/reload-hash`, on its pods. They get it only with the first change, and then keep it, so that
+    /// turning `reload` on or off rolls nothing.
+    pub hash: Option<String>,
+}
+
+impl Reload {
+    pub fn of(now: &[Source<'_>], live: Option<&WorkloadStatus>) -> Self {
+        let hash = live.and_then(|live| live.reload_hash.clone());
+        if now.is_empty() {
+            return Self { sources: None, hash };
+        }
+        let (sources, changed) = follow(live.map_or(&Sources::default(), |live| &live.sources), now);
+        let sources = serde_json::to_string(&sources).unwrap_or_default();
+        if !changed {
+            return Self { sources: Some(sources), hash };
+        }
+        // The new hash is chained to the last, so that going back to an earlier content is a change too.
+        let hash = hex::encode(Sha256::digest(hash.unwrap_or_default() + &sources));
+        Self { sources: Some(sources), hash: Some(hash) }
     }
 }
 
-/// Puts into the plan's Deployment the hashes that need the key. `sources` has the present digest of each
-/// reference, or none where it does not exist.
+/// Puts into the plan's workload the hashes that roll its pods and that need the key. `sources` has the present digest
+/// of each reference, or none where it does not exist.
 pub fn seal(
     child: &mut Child,
     plan: &Plan,
     key: &HashKey,
     sources: &[(&Reference, Option<String>)],
-    live: Option<&Rollout>,
+    live: Option<&WorkloadStatus>,
 ) {
     let mut hashes = Vec::new();
     if plan.secret_config {
         let parts = [&*child.id.namespace, &child.id.name, &plan.config_hash].map(str::as_bytes);
-        hashes.push((labels::CONFIG_HASH, key.digest(parts)));
+        hashes.push((labels::CONFIG_HASH.to_owned(), key.digest(parts)));
     }
-    // Pods get a hash only with the first change, and keep it, so that turning `reload` on or off rolls nothing.
-    let mut hash = live.and_then(|live| live.reload_hash.clone());
-    if !sources.is_empty() {
-        let (sources, changed) = live.map_or(&Sources::default(), |live| &live.sources).follow(sources);
-        let sources = serde_json::to_string(&sources).unwrap_or_default();
-        if changed {
-            // Chained to the last hash, so that going back to an earlier content is a change too.
-            hash = Some(hex::encode(Sha256::digest(hash.unwrap_or_default() + &sources)));
-        }
-        child.annotate([(labels::RELOAD_SOURCES.to_owned(), sources)]);
-    }
-    hashes.extend(hash.map(|hash| (labels::RELOAD_HASH, hash)));
-    if let Object::Deployment(deployment) = &mut child.object {
-        let pods = deployment.spec.get_or_insert_default().template.metadata.get_or_insert_default();
-        pods.annotations.get_or_insert_default().extend(hashes.into_iter().map(|(name, hash)| (name.to_owned(), hash)));
+    let reload = Reload::of(sources, live);
+    hashes.extend(reload.hash.map(|hash| (labels::RELOAD_HASH.to_owned(), hash)));
+    child.annotate(reload.sources.map(|sources| (labels::RELOAD_SOURCES.to_owned(), sources)));
+    if let Some(workload) = child.object.workload_mut() {
+        let pods = workload.pod_template_mut().metadata.get_or_insert_default();
+        pods.annotations.get_or_insert_default().extend(hashes);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Kind;
 
     fn rolls(optional: bool, history: &[Option<&str>]) -> Vec<bool> {
         let source = Reference { id: Kind::Secret.id("shop", "token"), optional };
         let mut known = Sources::default();
         let mut step = |digest: Option<&str>| {
-            let (next, changed) = known.follow(&[(&source, digest.map(str::to_owned))]);
+            let (next, changed) = follow(&known, &[(&source, digest.map(str::to_owned))]);
             known = next;
             changed
         };

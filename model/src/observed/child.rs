@@ -6,20 +6,21 @@ use k8s_openapi::api::core::v1::VolumeNodeAffinity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fingerprint, Id, Install, Kind, Stuck, pod::Condition};
+use super::{Fingerprint, Id, Install, Kind, Manager};
 use crate::{
     api::{AccessMode, Stored, Strings, WorkloadMonitor},
-    decide::reload::Sources,
     labels,
     plan::Record,
+    workload::{self, Condition, Stuck, WorkloadStatus},
 };
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Existing {
     pub id: Id,
     pub uid: String,
     pub resource_version: String,
-    /// The Component whose labels it carries.
+    /// The Component whose labels it carries, unless another controller has made it and copied them.
     pub component: Option<Id>,
     /// The HelmRelease whose labels it carries.
     pub release: Option<Id>,
@@ -31,6 +32,14 @@ pub struct Existing {
     pub applied: String,
     /// Whether our field manager has applied it. If not, it was restored or made by hand.
     pub managed: bool,
+    /// Whether another field manager owns any of its fields, status and replicas aside.
+    pub shared: bool,
+    /// The other field manager that changed it last.
+    pub last_editor: Option<Box<str>>,
+    /// Whether it has an owner reference to anything, and so is deleted when that is.
+    pub has_owners: bool,
+    /// The label `stackgate.dev/category`.
+    pub category: Option<Box<str>>,
     pub terminating: bool,
     pub finalizers: Vec<String>,
     pub record: Option<Box<Record>>,
@@ -45,8 +54,11 @@ pub enum State {
     Secret(Vec<(String, u64)>),
     Claim(Box<Claim>),
     Volume(Box<Volume>),
-    Deployment(Box<Rollout>),
+    /// Any kind that runs pods.
+    Deployment(Box<WorkloadStatus>),
     Monitor(Box<WorkloadMonitor>),
+    /// Its own controller says `Ready: False`.
+    NotReady(Box<Stuck>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,42 +81,11 @@ pub struct Volume {
     pub affinity: Option<VolumeNodeAffinity>,
 }
 
-#[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
-pub struct Rollout {
-    /// `spec.replicas`.
-    pub wanted: i32,
-    /// The size to come back at, while its Stack is disabled.
-    pub resume: Option<i32>,
-    /// Whether our main apply, which created it, still owns `spec.replicas`.
-    pub applies_replicas: bool,
-    pub recreates: bool,
-    pub paused: bool,
-    /// Whether the Deployment controller has seen this generation. If not, all below is about an older one.
-    pub current: bool,
-    pub total: i32,
-    pub updated: i32,
-    pub available: i32,
-    pub ready: i32,
-    /// Why pods cannot be created, such as quota or pod security.
-    pub refused: Option<Stuck>,
-    pub overdue: Option<Stuck>,
-    pub sources: Sources,
-    pub reload_hash: Option<String>,
-}
-
-impl Rollout {
-    pub fn complete(&self) -> bool {
-        self.current && [self.total, self.updated, self.available] == [self.wanted; 3]
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     uid: String,
     resource_version: String,
-    generation: i64,
     labels: Option<Strings>,
     annotations: Option<Strings>,
     finalizers: Option<Vec<String>>,
@@ -120,6 +101,13 @@ struct Owner {
     controller: bool,
 }
 
+impl Owner {
+    /// Whether it is of a kind that Stackgate makes children for.
+    fn is_ours(&self) -> bool {
+        [Kind::Component, Kind::HelmRelease].map(Kind::name).contains(&self.kind.as_str())
+    }
+}
+
 impl Metadata {
     fn label(&self, key: &str) -> Option<&str> {
         self.labels.as_ref()?.get(key).map(String::as_str)
@@ -129,71 +117,62 @@ impl Metadata {
         self.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
-    /// Anyone may claim that their monitor is a release's, and gains nothing by it but its removal.
-    fn release(&self, id: &Id) -> Option<Id> {
+    /// The Component or HelmRelease that the labels name.
+    fn holder(&self, id: &Id, install: &Install) -> Option<Id> {
+        let named_namespace = self.label(labels::NAMESPACE).unwrap_or(&id.namespace);
+        if let Some(component) = self.label(labels::COMPONENT) {
+            // Only where tenants cannot write may an object claim to belong to another namespace.
+            let trusted = id.namespace.is_empty() || *id.namespace == install.namespace;
+            return Some(Kind::Component.id(if trusted { named_namespace } else { &id.namespace }, component));
+        }
+        if id.kind != Kind::WorkloadMonitor {
+            return None;
+        }
+        // Anyone may claim that their monitor is a release's, and gains nothing by it but its removal.
         let label = self.label(labels::RELEASE)?;
         let name = self.annotation(labels::RELEASE).unwrap_or(label);
-        let namespace = self.label(labels::NAMESPACE).unwrap_or(&id.namespace);
-        crate::syntax::subdomain(name).and(crate::syntax::dns_label(namespace)).ok()?;
-        Some(Kind::HelmRelease.id(namespace, name))
+        crate::syntax::subdomain(name).and(crate::syntax::dns_label(named_namespace)).ok()?;
+        Some(Kind::HelmRelease.id(named_namespace, name))
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DeploymentStatus {
-    observed_generation: i64,
-    replicas: i32,
-    updated_replicas: i32,
-    available_replicas: i32,
-    ready_replicas: i32,
-    conditions: Vec<Condition>,
-}
-
 impl Existing {
-    /// Nothing, for someone else's object.
+    /// Returns none for an object without our label, unless it is a monitor.
     pub(super) fn read(id: &Id, json: &str, install: &Install) -> Result<Option<Self>, serde_json::Error> {
         let mut object: Value = serde_json::from_str(json)?;
         let meta = Metadata::deserialize(&object["metadata"])?;
-        let managed = meta.label(labels::MANAGED_BY) == Some(labels::STACKGATE);
-        if !managed && id.kind != Kind::WorkloadMonitor {
+        let labelled = meta.label(labels::MANAGED_BY) == Some(labels::STACKGATE);
+        if !labelled && id.kind != Kind::WorkloadMonitor {
             return Ok(None);
         }
-        // Only where tenants cannot write may an object claim to belong to another namespace.
-        let kept_for = meta.label(labels::NAMESPACE).filter(|_| ["", &install.namespace].contains(&&*id.namespace));
-        let component = meta.label(labels::COMPONENT).filter(|_| managed);
-        let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller);
-        let state = match id.kind {
-            Kind::Secret => State::Secret(entries(&object)),
-            Kind::PersistentVolumeClaim => State::Claim(Box::new(claim(&object, &meta))),
-            Kind::PersistentVolume => State::Volume(Box::new(Volume {
-                size: text(&object["spec"]["capacity"]["storage"]).unwrap_or_default(),
-                path: text(&object["spec"]["hostPath"]["path"]),
-                affinity: Option::deserialize(&object["spec"]["nodeAffinity"])?,
-            })),
-            Kind::Deployment => State::Deployment(Box::new(rollout(&object, &meta)?)),
-            Kind::WorkloadMonitor => State::Monitor(Box::new(WorkloadMonitor::decode(json)?)),
-            _ => State::Plain,
-        };
         if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
+        let owners = meta.owner_references.as_deref().unwrap_or_default();
+        let owner = owners.iter().find(|owner| owner.controller);
+        let managed = Manager::all(&object).any(Manager::is_our_apply);
+        // Controllers copy labels to what they make, as cert-manager does from an Ingress to its Certificate.
+        let copied = !managed && owner.is_some_and(|owner| !owner.is_ours());
+        let holder = if labelled && !copied { meta.holder(id, install) } else { None };
         Ok(Some(Self {
             id: id.clone(),
-            component: component.map(|name| Kind::Component.id(kept_for.unwrap_or(&id.namespace), name)),
-            release: meta.release(id).filter(|_| managed && component.is_none() && id.kind == Kind::WorkloadMonitor),
+            component: holder.clone().filter(|holder| holder.kind == Kind::Component),
+            release: holder.filter(|holder| holder.kind == Kind::HelmRelease),
             owner: owner.map(|owner| owner.uid.clone()),
-            owned_by_component: owner
-                .is_some_and(|owner| [Kind::Component, Kind::HelmRelease].map(Kind::name).contains(&&*owner.kind)),
+            owned_by_component: owner.is_some_and(Owner::is_ours),
+            has_owners: !owners.is_empty(),
             applied: meta.annotation(labels::APPLIED).unwrap_or_default().to_owned(),
             record: meta.annotation(labels::RECORD).and_then(|record| serde_json::from_str(record).ok()),
+            category: meta.label(labels::CATEGORY).map(Box::from),
+            managed,
+            shared: Manager::all(&object).any(Manager::shares_the_object),
+            last_editor: Manager::last_editor(&object).map(Box::from),
+            fields: Fingerprint::of(&object),
+            state: state(id.kind, &object, json, &meta)?,
             terminating: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers.unwrap_or_default(),
             uid: meta.uid,
             resource_version: meta.resource_version,
-            managed: applied_fields(&object).is_some(),
-            fields: Fingerprint::of(&object),
-            state,
         }))
     }
 
@@ -212,8 +191,12 @@ impl Existing {
         if let State::Monitor(monitor) = &self.state { Some(monitor) } else { None }
     }
 
-    pub fn rollout(&self) -> Option<&Rollout> {
-        if let State::Deployment(rollout) = &self.state { Some(rollout) } else { None }
+    pub fn workload(&self) -> Option<&WorkloadStatus> {
+        if let State::Deployment(workload) = &self.state { Some(workload) } else { None }
+    }
+
+    pub fn rollout(&self) -> Option<&WorkloadStatus> {
+        self.workload()
     }
 
     /// A hash of one entry of a Secret, if it holds a value.
@@ -223,10 +206,29 @@ impl Existing {
     }
 }
 
-/// The fields that our main apply owns.
-fn applied_fields(object: &Value) -> Option<&Value> {
-    let ours = |entry: &&Value| entry["manager"] == labels::STACKGATE && entry["operation"] == "Apply";
-    Some(&object["metadata"]["managedFields"].as_array()?.iter().find(ours)?["fieldsV1"])
+fn state(kind: Kind, object: &Value, json: &str, meta: &Metadata) -> Result<State, serde_json::Error> {
+    if let Some(mut workload) = workload::observe(kind, object)? {
+        let ours = Manager::all(object).find(|manager| manager.is_our_apply());
+        workload.applies_replicas = ours.is_some_and(|ours| ours.fields()["f:spec"].get("f:replicas").is_some());
+        workload.resume = meta.annotation(labels::RESUME_REPLICAS).and_then(|size| size.parse().ok());
+        let sources = meta.annotation(labels::RELOAD_SOURCES).and_then(|all| serde_json::from_str(all).ok());
+        workload.sources = sources.unwrap_or_default();
+        return Ok(State::Deployment(Box::new(workload)));
+    }
+    Ok(match kind {
+        Kind::Secret => State::Secret(entries(object)),
+        Kind::PersistentVolumeClaim => State::Claim(Box::new(claim(object, meta))),
+        Kind::PersistentVolume => State::Volume(Box::new(Volume {
+            size: text(&object["spec"]["capacity"]["storage"]).unwrap_or_default(),
+            path: text(&object["spec"]["hostPath"]["path"]),
+            affinity: Option::deserialize(&object["spec"]["nodeAffinity"])?,
+        })),
+        Kind::WorkloadMonitor => State::Monitor(Box::new(WorkloadMonitor::decode(json)?)),
+        _ => {
+            let conditions = Vec::deserialize(&object["status"]["conditions"]).unwrap_or_default();
+            Condition::stuck(&conditions, "Ready", "False").map_or(State::Plain, |why| State::NotReady(Box::new(why)))
+        }
+    })
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -253,28 +255,4 @@ fn claim(claim: &Value, meta: &Metadata) -> Claim {
         volume: text(&spec["volumeName"]),
         bound: claim["status"]["phase"] == "Bound",
     }
-}
-
-fn rollout(deployment: &Value, meta: &Metadata) -> Result<Rollout, serde_json::Error> {
-    let spec = &deployment["spec"];
-    let status = Option::<DeploymentStatus>::deserialize(&deployment["status"])?.unwrap_or_default();
-    Ok(Rollout {
-        wanted: Option::deserialize(&spec["replicas"])?.unwrap_or(1),
-        resume: meta.annotation(labels::RESUME_REPLICAS).and_then(|size| size.parse().ok()),
-        applies_replicas: applied_fields(deployment).is_some_and(|fields| fields["f:spec"].get("f:replicas").is_some()),
-        recreates: spec["strategy"]["type"] == "Recreate",
-        paused: spec["paused"] == true,
-        current: status.observed_generation >= meta.generation,
-        total: status.replicas,
-        updated: status.updated_replicas,
-        available: status.available_replicas,
-        ready: status.ready_replicas,
-        refused: Condition::stuck(&status.conditions, "ReplicaFailure", "True"),
-        overdue: Condition::stuck(&status.conditions, "Progressing", "False"),
-        sources: meta
-            .annotation(labels::RELOAD_SOURCES)
-            .and_then(|all| serde_json::from_str(all).ok())
-            .unwrap_or_default(),
-        reload_hash: text(&spec["template"]["metadata"]["annotations"][labels::RELOAD_HASH]),
-    })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
 
-use super::Kind;
+use crate::{Kind, api::SourceKind};
 
 /// Values by key. Those of `binaryData` stand under `binaryData/<key>`, which no other key can be.
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -41,5 +41,14 @@ impl Content {
         let text = wire.string_data.into_iter().flatten().map(|(key, value)| (key, value.into_bytes()));
         let version = wire.metadata.resource_version.and_then(|version| version.parse().ok());
         Self { entries: data.chain(binary).chain(text).collect(), version }
+    }
+}
+
+impl From<SourceKind> for Kind {
+    fn from(kind: SourceKind) -> Self {
+        match kind {
+            SourceKind::ConfigMap => Self::ConfigMap,
+            SourceKind::Secret => Self::Secret,
+        }
     }
 }

@@ -1,17 +1,20 @@
 //! Telling whether a live object still holds what was applied, without keeping the object.
+//!
+//! Values are compared exactly. The few places where the API server rewrites or omits a value are known by their path
+//! in Kubernetes' schema, and never by a key that a user could have chosen.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::quantity::Amount;
 
-/// A hash of each field's place and of its value. It lives in memory only.
+/// A hash of each field's path and of its value. It lives in memory only.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fingerprint(Box<[(u64, u64)]>);
 
-/// Fields that the API server leaves out when they are false or zero.
+/// The fields that the API server leaves out when they are false or zero.
 const OMITTED_WHEN_ZERO: [&str; 14] = [
     "hostIPC",
     "hostNetwork",
@@ -29,103 +32,171 @@ const OMITTED_WHEN_ZERO: [&str; 14] = [
     "partition",
 ];
 
-/// Where the API server rewrites quantities to their canonical form.
-const QUANTITIES: [&str; 6] = ["capacity", "divisor", "limits", "overhead", "requests", "sizeLimit"];
+/// The maps whose keys users choose. An empty string is a value like any other in them.
+const STRING_MAPS: [&str; 7] =
+    ["annotations", "data", "labels", "matchLabels", "nodeSelector", "options", "volumeAttributes"];
 
-struct Leaf<'a> {
-    place: &'a [String],
-    value: &'a Value,
+/// The field by which server-side apply tells the items of a list apart. Others may add items to such a list. Any
+/// other list is one value, which is compared as a whole.
+fn merge_key(path: &[&str]) -> Option<&'static str> {
+    match path {
+        ["spec", "ports"] => Some("port"),
+        [.., "ports"] => Some("containerPort"),
+        [.., "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets"]
+        | [.., "resourceClaims" | "claims" | "schedulingGates"] => Some("name"),
+        [.., "volumeMounts"] => Some("mountPath"),
+        [.., "volumeDevices"] => Some("devicePath"),
+        [.., "hostAliases"] => Some("ip"),
+        [.., "topologySpreadConstraints"] => Some("topologyKey"),
+        _ => None,
+    }
 }
 
-impl Leaf<'_> {
-    fn print(&self) -> (u64, u64) {
-        let quantity = self.place.iter().rev().take(2).any(|step| QUANTITIES.contains(&step.as_str()));
-        let amount = self.value.as_str().filter(|_| quantity).and_then(|text| Amount::parse(text).ok());
-        (hash(&self.place), amount.map_or_else(|| hash(self.value), |amount| hash(&amount)))
-    }
+/// Whether the API server rewrites the value at this path to the canonical form of its quantity.
+fn is_quantity(path: &[&str]) -> bool {
+    matches!(
+        path,
+        [.., "resources", "limits" | "requests", _]
+            | [.., "spec", "overhead" | "capacity", _]
+            | [.., "emptyDir", "sizeLimit"]
+            | [.., "resourceFieldRef", "divisor"]
+    )
+}
 
-    /// Whether the API server treats this value like no value.
-    fn is_zero(&self) -> bool {
-        let within = |step: usize| self.place.iter().rev().nth(step).map_or("", String::as_str);
-        match self.value {
-            Value::String(text) => text.is_empty() && !matches!(within(1), "data" | "labels" | "annotations"),
-            Value::Array(items) => items.is_empty(),
-            other => (other == false || other == 0) && OMITTED_WHEN_ZERO.contains(&within(0)),
+/// Whether the API server treats this value like no value.
+fn is_omitted(path: &[&str], value: &Value) -> bool {
+    match (path, value) {
+        ([.., parent, _], _) if STRING_MAPS.contains(parent) => false,
+        (_, Value::String(text)) => text.is_empty(),
+        (_, Value::Array(items)) => items.is_empty(),
+        ([.., field], _) => (value == false || value == 0) && OMITTED_WHEN_ZERO.contains(field),
+        _ => false,
+    }
+}
+
+/// One thing that is true of an object.
+struct Entry {
+    path: u64,
+    value: u64,
+    /// Whether the live object may lack it although it was applied.
+    omitted: bool,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// The labels, the annotations, and every top-level field that holds content.
+fn parts(object: &Value) -> Vec<(&str, &Value)> {
+    let mut parts = Vec::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        match name.as_str() {
+            "apiVersion" | "kind" | "status" => {}
+            "metadata" => parts.extend(["labels", "annotations"].map(|part| (part, &value[part]))),
+            name => parts.push((name, value)),
         }
     }
+    parts
 }
 
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+fn entries(object: &Value) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (name, value) in parts(object) {
+        collect(&mut vec![name], hash(name), value, &mut entries);
+    }
+    entries
+}
+
+/// `path` has the names of the fields above `value`. `place` is a hash of those and of the list items between them.
+fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &mut Vec<Entry>) {
+    let entry = |value| Entry { path: place, value, omitted: false };
+    match value {
+        Value::Null => {}
+        // A label that is added to a selector changes what it selects.
+        Value::Object(_) if matches!(path[..], ["spec", "selector"] | [.., "nodeSelector"]) => {
+            entries.push(Entry { omitted: *value == Value::Object(serde_json::Map::new()), ..entry(hash(value)) });
+        }
+        Value::Object(fields) => {
+            // This map says something even when it is empty.
+            if path.last() == Some(&"emptyDir") {
+                entries.push(entry(0));
+            }
+            for (name, field) in fields {
+                path.push(name);
+                collect(path, hash((place, name)), field, entries);
+                path.pop();
+            }
+        }
+        Value::Array(items) if items.first().is_some_and(Value::is_object) => {
+            let key = merge_key(path);
+            if key.is_none() {
+                entries.push(entry(hash(items.len())));
+            }
+            path.push("[]");
+            for (index, item) in items.iter().enumerate() {
+                let identity = key.map_or_else(|| hash(index), |key| item_identity(item, key));
+                collect(path, hash((place, identity)), item, entries);
+            }
+            path.pop();
+        }
+        Value::String(text)
+            if is_quantity(path)
+                && let Ok(amount) = Amount::parse(text) =>
+        {
+            entries.push(entry(hash(amount)));
+        }
+        _ => entries.push(Entry { omitted: is_omitted(path, value), ..entry(hash(value)) }),
+    }
+}
+
+/// Ports and spread constraints have a second key. The API server defaults a port's protocol.
+fn item_identity(item: &Value, key: &str) -> u64 {
+    let protocol = item["protocol"].as_str().filter(|protocol| !protocol.is_empty()).unwrap_or("TCP");
+    hash((&item[key], protocol, &item["whenUnsatisfiable"]))
 }
 
 impl Fingerprint {
     pub fn of(object: &Value) -> Self {
-        let mut prints = Vec::new();
-        leaves(object, &mut |leaf| prints.push(leaf.print()));
+        let mut prints: Vec<_> = entries(object).into_iter().map(|entry| (entry.path, entry.value)).collect();
         prints.sort_unstable();
         Self(prints.into())
     }
 
     /// Whether every field of `wanted` has that value here. What others have added does not matter.
     pub fn holds(&self, wanted: &Value) -> bool {
-        let mut holds = true;
-        leaves(wanted, &mut |leaf| {
-            let print = leaf.print();
-            let absent = || self.0.binary_search_by_key(&print.0, |(place, _)| *place).is_err();
-            // An empty map may come back filled with defaults, or not at all. The outline shows that it was added.
-            let empty = leaf.value.as_object().is_some_and(serde_json::Map::is_empty);
-            holds &= empty || self.0.binary_search(&print).is_ok() || (leaf.is_zero() && absent());
-        });
-        holds
+        entries(wanted).into_iter().all(|entry| match self.0.binary_search_by_key(&entry.path, |(path, _)| *path) {
+            Ok(found) => self.0[found].1 == entry.value,
+            Err(_) => entry.omitted,
+        })
     }
 
-    /// A lasting digest of which fields an object sets, in which order. It shows that one was dropped, which
-    /// [`Self::holds`] cannot, and it says nothing about their values.
+    /// A digest of which fields an object sets, in which order. It shows that one was dropped, which [`Self::holds`]
+    /// cannot, and it says nothing about their values. Children carry it, so it must be the same in every release.
     pub fn outline(object: &Value) -> String {
         let mut digest = Sha256::new();
-        leaves(object, &mut |leaf| digest.update(leaf.place.join("\0") + "\n"));
+        for (name, value) in parts(object) {
+            outline(name, value, &mut digest);
+        }
         hex::encode(&digest.finalize()[..8])
     }
 }
 
-fn leaves(object: &Value, visit: &mut dyn FnMut(Leaf<'_>)) {
-    for (name, value) in object.as_object().into_iter().flatten() {
-        match name.as_str() {
-            "apiVersion" | "kind" | "status" => {}
-            "metadata" => {
-                for part in ["labels", "annotations"] {
-                    walk(&mut vec![part.to_owned()], &value[part], visit);
-                }
-            }
-            _ => walk(&mut vec![name.clone()], value, visit),
-        }
-    }
-}
-
-fn walk(place: &mut Vec<String>, value: &Value, visit: &mut dyn FnMut(Leaf<'_>)) {
-    let place_is_selector = place[..] == ["spec", "selector"];
-    let mut enter = |step: String, value: &Value| {
-        place.push(step);
-        walk(place, value, visit);
-        place.pop();
-    };
+fn outline(path: &str, value: &Value, digest: &mut Sha256) {
     match value {
         Value::Null => {}
-        // A label that is added to a selector changes what it selects.
-        Value::Object(_) if place_is_selector => visit(Leaf { place, value }),
-        Value::Object(fields) if fields.is_empty() => visit(Leaf { place, value }),
-        Value::Object(fields) => fields.iter().for_each(|(name, field)| enter(name.clone(), field)),
-        // Others may insert items, so those that have an identity are found by it.
+        Value::Object(fields) if !fields.is_empty() && path != "spec\0selector" => {
+            for (name, field) in fields {
+                outline(&format!("{path}\0{name}"), field, digest);
+            }
+        }
         Value::Array(items) if items.first().is_some_and(Value::is_object) => {
             for (index, item) in items.iter().enumerate() {
                 let identity = ["mountPath", "name", "containerPort"].iter().find_map(|key| item.get(key));
-                enter(identity.map_or_else(|| index.to_string(), Value::to_string), item);
+                let identity = identity.map_or_else(|| index.to_string(), Value::to_string);
+                outline(&format!("{path}\0{identity}"), item, digest);
             }
         }
-        _ => visit(Leaf { place, value }),
+        _ => digest.update(format!("{path}\n")),
     }
 }
 
@@ -142,12 +213,16 @@ mod tests {
     #[test]
     fn defaults_additions_and_canonical_forms_are_no_drift() {
         let wanted = pod(&json!({
-            "name": "app", "tty": false, "env": [{"name": "A", "value": ""}],
-            "resources": {"limits": {"memory": "1024Mi", "cpu": "0.5"}},
+            "name": "app", "tty": false, "env": [{"name": "A", "value": ""}], "ports": [{"containerPort": 53}],
+            "resources": {"limits": {"memory": "1024Mi", "cpu": "0.5"}}, "securityContext": {},
         }));
         let live = json!({"spec": {"dnsPolicy": "ClusterFirst", "containers": [
             {"name": "sidecar"},
-            {"name": "app", "env": [{"name": "A"}], "resources": {"limits": {"memory": "1Gi", "cpu": "500m"}}},
+            {
+                "name": "app", "env": [{"name": "THEIRS"}, {"name": "A"}],
+                "ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 53, "protocol": "TCP"}],
+                "resources": {"limits": {"memory": "1Gi", "cpu": "500m"}},
+            },
         ]}});
         assert!(Fingerprint::of(&live).holds(&wanted));
     }
@@ -168,6 +243,40 @@ mod tests {
             assert!(!Fingerprint::of(&pod(&live)).holds(&pod(&wanted)), "{live}");
         }
         assert!(!Fingerprint::of(&json!({"data": {}})).holds(&json!({"data": {"empty": ""}})));
+    }
+
+    #[test]
+    fn text_under_a_key_that_a_user_chose_is_never_read_as_a_quantity_or_a_zero() {
+        let places: [fn(Value) -> Value; 4] = [
+            |map| json!({"data": map}),
+            |map| json!({"metadata": {"annotations": map}}),
+            |map| json!({"spec": {"template": {"metadata": {"labels": map}}}}),
+            |map| json!({"spec": {"volumes": [{"name": "v", "csi": {"volumeAttributes": map}}]}}),
+        ];
+        for place in places {
+            for key in ["capacity", "divisor", "limits", "overhead", "requests", "sizeLimit", "tty"] {
+                let live = Fingerprint::of(&place(json!({key: "1.10"})));
+                assert!(live.holds(&place(json!({key: "1.10"}))));
+                assert!(!live.holds(&place(json!({key: "1.1"}))), "{}", place(json!(key)));
+                assert!(!Fingerprint::of(&place(json!({}))).holds(&place(json!({key: ""}))));
+            }
+        }
+    }
+
+    #[test]
+    fn a_list_or_map_that_is_one_value_is_compared_as_a_whole() {
+        let header = |value| json!({"name": "Accept", "value": value});
+        let table = [
+            ("rules", json!([{"host": "a"}]), json!([{"host": "a"}, {"host": "b"}])),
+            ("httpHeaders", json!([header("a"), header("b")]), json!([header("b"), header("a")])),
+            ("nodeSelector", json!({"a": "b"}), json!({"a": "b", "c": "d"})),
+            ("volumes", json!([{"name": "v", "emptyDir": {}}]), json!([{"name": "v", "hostPath": {"path": "/"}}])),
+        ];
+        for (field, wanted, live) in table {
+            let wanted = json!({"spec": {field: wanted}});
+            assert!(Fingerprint::of(&wanted).holds(&wanted), "{field}");
+            assert!(!Fingerprint::of(&json!({"spec": {field: live}})).holds(&wanted), "{field}");
+        }
     }
 
     #[test]

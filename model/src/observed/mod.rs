@@ -7,26 +7,30 @@ mod child;
 mod content;
 mod fact;
 mod fingerprint;
-mod id;
+mod managers;
 mod pod;
 mod release;
 mod snapshot;
 
 use std::sync::Arc;
 
-pub use child::{Claim, Existing, Rollout, State, Volume};
+pub use child::{Claim, Existing, State, Volume};
 pub use content::{Content, Entries};
 pub use fact::{Fact, Namespace};
 pub use fingerprint::Fingerprint;
-pub use id::{Id, Kind};
+pub(crate) use managers::Manager;
 pub(crate) use pod::HOSTNAME;
-pub use pod::{Labels, Pod, Replica, Stuck};
+pub use pod::{Labels, Pod, Replica};
 pub use release::{HelmRelease, Revision, ValuesReference};
 pub use snapshot::{Overlay, Snapshot};
 
 use crate::{
     Blueprint,
     api::{Component, ConfigDigest, Selector, Stack, VersionSet},
+};
+pub use crate::{
+    kind::{Id, Kind},
+    workload::{Stuck, WorkloadStatus, WorkloadStatus as Rollout},
 };
 
 /// How this Stackgate was started.
@@ -133,6 +137,11 @@ impl dyn Observed + '_ {
 
     pub fn children(&self, component: &Id) -> Vec<Arc<Existing>> {
         self.find(&Query::Children(component.clone())).iter().filter_map(|id| self.child(component, id)).collect()
+    }
+
+    /// The object that runs the Component's pods.
+    pub fn workload(&self, component: &Id) -> Option<Arc<Existing>> {
+        Kind::workloads().find_map(|kind| self.child(component, &Id { kind, ..component.clone() }))
     }
 
     /// The Component's Deployment.

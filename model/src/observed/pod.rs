@@ -5,7 +5,11 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaimVolumeSource;
 use serde::Deserialize;
 
 use super::{Id, Kind};
-use crate::{api::Strings, labels};
+use crate::{
+    api::Strings,
+    labels,
+    workload::{self, Condition, Stuck},
+};
 
 /// The label by which a volume is pinned to a node.
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -48,14 +52,6 @@ pub struct Replica {
     pub stuck: Option<Stuck>,
 }
 
-/// Why a pod does not start, in Kubernetes' own words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Stuck {
-    pub reason: String,
-    pub message: String,
-}
-
 impl Pod {
     pub fn component(&self) -> Option<&Id> {
         self.ours.as_ref().map(|replica| &replica.component)
@@ -63,21 +59,18 @@ impl Pod {
 
     pub(super) fn read(id: &Id, json: &str) -> Result<Self, serde_json::Error> {
         let Wire { metadata, spec, status } = serde_json::from_str(json)?;
-        let managed = metadata.labels.get(labels::MANAGED_BY).is_some_and(|manager| manager == labels::STACKGATE);
-        // A copy of the Deployment under another name gives its pods the same labels.
-        let made = |owner: Owner| {
-            let component = metadata.labels.get(labels::COMPONENT).filter(|_| managed && owner.kind == "ReplicaSet")?;
-            (owner.name.rsplit_once('-')?.0 == component).then_some((component, owner.name))
-        };
-        let ours = metadata.owner_references.into_iter().find_map(made).map(|(name, replica_set)| Replica {
-            component: Kind::Component.id(&id.namespace, name),
-            replica_set,
-            created: metadata.creation_timestamp,
-            node: spec.node_name,
-            claims: spec.volumes.into_iter().filter_map(|v| Some(v.persistent_volume_claim?.claim_name)).collect(),
-            finalizers: metadata.finalizers,
-            stuck: status.stuck(),
-        });
+        let mut ours = None;
+        if let Some((component, owner)) = metadata.maker() {
+            ours = Some(Replica {
+                component: Kind::Component.id(&id.namespace, component),
+                replica_set: owner.name.clone(),
+                created: metadata.creation_timestamp,
+                stuck: status.stuck(&spec),
+                node: spec.node_name,
+                claims: spec.volumes.into_iter().filter_map(|v| Some(v.persistent_volume_claim?.claim_name)).collect(),
+                finalizers: metadata.finalizers.clone(),
+            });
+        }
         Ok(Self {
             labels: Labels::from(&metadata.labels),
             ready: status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
@@ -106,6 +99,19 @@ struct Metadata {
     deletion_timestamp: Option<Timestamp>,
 }
 
+impl Metadata {
+    /// The Component whose workload has made the pod, and the pod's owner. The labels alone do not tell, because a
+    /// copy of the workload under another name gives its pods the same.
+    fn maker(&self) -> Option<(&str, &Owner)> {
+        if self.labels.get(labels::MANAGED_BY)? != labels::STACKGATE {
+            return None;
+        }
+        let component = self.labels.get(labels::COMPONENT)?.as_str();
+        let is_its_workload = |owner: &&Owner| workload::behind(&owner.kind, &owner.name) == Some(component);
+        Some((component, self.owner_references.iter().find(is_its_workload)?))
+    }
+}
+
 #[derive(Deserialize)]
 struct Owner {
     kind: String,
@@ -117,6 +123,34 @@ struct Owner {
 struct Spec {
     node_name: Option<String>,
     volumes: Vec<Volume>,
+    containers: Vec<ContainerSpec>,
+    init_containers: Vec<ContainerSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerSpec {
+    name: String,
+    resources: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Limits {
+    memory: Option<String>,
+}
+
+impl Spec {
+    fn memory_limit(&self, container: &str) -> Option<&str> {
+        let container = self.containers.iter().chain(&self.init_containers).find(|spec| spec.name == container)?;
+        container.resources.limits.memory.as_deref()
+    }
 }
 
 #[derive(Deserialize)]
@@ -134,25 +168,6 @@ struct Status {
     container_statuses: Vec<Container>,
 }
 
-/// A condition of a pod or a Deployment.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Condition {
-    #[serde(rename = "type")]
-    pub type_: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Condition {
-    pub fn stuck(conditions: &[Self], type_: &str, status: &str) -> Option<Stuck> {
-        let found = conditions.iter().find(|condition| condition.type_ == type_ && condition.status == status)?;
-        let reason = if found.reason.is_empty() { "Progressing" } else { &found.reason };
-        Some(Stuck { reason: reason.to_owned(), message: found.message.clone() })
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
@@ -160,6 +175,7 @@ struct Container {
     ready: bool,
     restart_count: i64,
     state: ContainerState,
+    last_state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
@@ -177,28 +193,53 @@ struct Exit {
 }
 
 impl Status {
-    fn stuck(&self) -> Option<Stuck> {
+    fn stuck(&self, spec: &Spec) -> Option<Stuck> {
+        if let Some(unscheduled) = Condition::stuck(&self.conditions, "PodScheduled", "False") {
+            return Some(unscheduled);
+        }
         let containers = self.init_container_statuses.iter().chain(&self.container_statuses);
-        let unscheduled = Condition::stuck(&self.conditions, "PodScheduled", "False");
-        unscheduled.or_else(|| containers.filter(|container| !container.ready).find_map(Container::stuck))
+        containers.filter(|container| !container.ready).find_map(|container| container.stuck(spec))
     }
 }
 
+const CRASH_LOOP: &str = "CrashLoopBackOff";
+const OOM_KILLED: &str = "OOMKilled";
+
 impl Container {
     /// A termination message is the program's own output and may hold secrets, so it is never read.
-    fn stuck(&self) -> Option<Stuck> {
-        let (reason, detail) = match &self.state {
-            ContainerState { waiting: Some(Stuck { reason, message }), .. }
-                if !matches!(reason.as_str(), "" | "ContainerCreating" | "PodInitializing") =>
-            {
-                (reason.as_str(), message.clone())
+    fn stuck(&self, spec: &Spec) -> Option<Stuck> {
+        let (reason, detail) = match (self.crash(), &self.state.waiting) {
+            (Some(exit), _) if exit.reason == OOM_KILLED => match spec.memory_limit(&self.name) {
+                Some(limit) => (OOM_KILLED, format!("was killed at its memory limit of {limit}; raise the limit")),
+                None => (OOM_KILLED, "was killed when its node ran out of memory; request what it needs".to_owned()),
+            },
+            (Some(exit), None) => (CRASH_LOOP, exit.to_string()),
+            (Some(exit), Some(waiting)) => (CRASH_LOOP, format!("{exit}; {}", waiting.message)),
+            (None, Some(waiting)) if !["", "ContainerCreating", "PodInitializing"].contains(&&*waiting.reason) => {
+                (waiting.reason.as_str(), waiting.message.clone())
+            }
+            (None, _) => return None,
+        };
+        Some(Stuck { reason: reason.to_owned(), message: format!("container {:?}: {detail}", self.name) })
+    }
+
+    /// How it last ended, if it is crashing in a loop.
+    fn crash(&self) -> Option<&Exit> {
+        match &self.state {
+            ContainerState { waiting: Some(waiting), .. } if waiting.reason == CRASH_LOOP => {
+                self.last_state.terminated.as_ref()
             }
             // Between two back-offs a crashing container shows as terminated.
             ContainerState { terminated: Some(exit), .. } if exit.exit_code != 0 && self.restart_count > 0 => {
-                ("CrashLoopBackOff", format!("exited with code {} ({})", exit.exit_code, exit.reason))
+                Some(exit)
             }
-            _ => return None,
-        };
-        Some(Stuck { reason: reason.to_owned(), message: format!("container {:?}: {detail}", self.name) })
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "exited with code {} ({})", self.exit_code, self.reason)
     }
 }

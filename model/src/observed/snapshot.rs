@@ -13,7 +13,8 @@ pub struct Snapshot {
     install: Install,
     /// Each with the `resourceVersion` that it was read at.
     facts: BTreeMap<Id, (Fact, u64)>,
-    index: BTreeSet<(Query, Id)>,
+    /// No row has none for its object: that is only the bound from which the rows of a query are found.
+    index: BTreeSet<(Query, Option<Id>)>,
     unserved: BTreeSet<Kind>,
 }
 
@@ -32,7 +33,7 @@ impl Snapshot {
     /// Gives the fact that this replaces.
     pub fn insert(&mut self, id: Id, fact: Fact, version: u64) -> Option<Fact> {
         let old = self.remove(&id);
-        self.index.extend(fact.indexed_by().into_iter().map(|query| (query, id.clone())));
+        self.index.extend(fact.indexed_by().into_iter().map(|query| (query, Some(id.clone()))));
         self.facts.insert(id, (fact, version));
         old
     }
@@ -40,7 +41,7 @@ impl Snapshot {
     pub fn remove(&mut self, id: &Id) -> Option<Fact> {
         let (fact, _) = self.facts.remove(id)?;
         for query in fact.indexed_by() {
-            self.index.remove(&(query, id.clone()));
+            self.index.remove(&(query, Some(id.clone())));
         }
         Some(fact)
     }
@@ -73,8 +74,8 @@ impl Observed for Snapshot {
                 from(kind.id(namespace, "")).take_while(within).cloned().collect()
             }
             _ => {
-                let rows = self.index.range((query.clone(), Kind::ALL[0].named(""))..);
-                rows.take_while(|(found, _)| found == query).map(|(_, id)| id.clone()).collect()
+                let rows = self.index.range((query.clone(), None)..);
+                rows.take_while(|(found, _)| found == query).filter_map(|(_, id)| id.clone()).collect()
             }
         }
     }

@@ -9,7 +9,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use kube::Resource;
+use kube::{Resource, core::DynamicObject};
 use serde::Serialize;
 use stackgate_certs::cert_manager::certificate::Certificate;
 
@@ -18,21 +18,33 @@ use crate::{
     Id, Kind,
     api::{Strings, WorkloadMonitor},
     labels,
+    workload::Workload,
 };
 
 macro_rules! objects {
     ($($kind:ident),*) => {
         #[derive(Clone, Debug, Serialize)]
         #[serde(untagged)]
-        pub enum Object { $($kind(Box<$kind>)),* }
+        pub enum Object {
+            $($kind(Box<$kind>),)*
+            /// An object of a kind that has no type here.
+            #[serde(serialize_with = "without_kind")]
+            Custom(Kind, Box<DynamicObject>),
+        }
 
         impl Object {
             pub fn kind(&self) -> Kind {
-                match self { $(Self::$kind(_) => Kind::$kind),* }
+                match self {
+                    $(Self::$kind(_) => Kind::$kind,)*
+                    Self::Custom(kind, _) => *kind,
+                }
             }
 
             pub fn meta_mut(&mut self) -> &mut ObjectMeta {
-                match self { $(Self::$kind(object) => object.meta_mut()),* }
+                match self {
+                    $(Self::$kind(object) => object.meta_mut(),)*
+                    Self::Custom(_, object) => object.meta_mut(),
+                }
             }
         }
     };
@@ -52,16 +64,93 @@ objects!(
     WorkloadMonitor
 );
 
+fn without_kind<S: serde::Serializer>(_: &Kind, object: &DynamicObject, serializer: S) -> Result<S::Ok, S::Error> {
+    object.serialize(serializer)
+}
+
+impl Object {
+    pub(crate) fn workload(&self) -> Option<&dyn Workload> {
+        match self {
+            Self::Deployment(deployment) => Some(&**deployment),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn workload_mut(&mut self) -> Option<&mut dyn Workload> {
+        match self {
+            Self::Deployment(deployment) => Some(&mut **deployment),
+            _ => None,
+        }
+    }
+}
+
+/// What a child is to its Component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChildRole {
+    /// A generated key, or its copy. The plan does not hold its value.
+    Key,
+    /// `<name>-env` or `<name>-config`.
+    Config,
+    Storage,
+    Workload,
+    Other,
+}
+
+impl ChildRole {
+    pub(crate) fn of(child: &Id, component: &Id) -> Self {
+        let suffix = child.name.strip_prefix(&*component.name);
+        match child.kind {
+            Kind::ConfigMap | Kind::Secret if matches!(suffix, Some("-env" | "-config")) => Self::Config,
+            Kind::Secret => Self::Key,
+            kind if kind.is_volume() => Self::Storage,
+            kind if kind.is_workload() => Self::Workload,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// When a child is applied: those of a lower stage come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stage(u8);
+
+impl Stage {
+    /// A volume records the keys that its data is made with, so they have to exist before it does.
+    const KEYS: Self = Self(10);
+    const ACCOUNT: Self = Self(20);
+    const STORAGE: Self = Self(30);
+    const SERVICE: Self = Self(40);
+    /// Config comes right before the pods, so that a refused claim or Service leaves them a matching pair.
+    const CONFIG: Self = Self(50);
+    const WORKLOAD: Self = Self(60);
+    pub(crate) const AFTER_WORKLOAD: Self = Self(70);
+
+    fn of(role: ChildRole, kind: Kind) -> Self {
+        match (role, kind) {
+            (ChildRole::Key, _) => Self::KEYS,
+            (ChildRole::Storage, _) => Self::STORAGE,
+            (ChildRole::Config, _) => Self::CONFIG,
+            (ChildRole::Workload, _) => Self::WORKLOAD,
+            (ChildRole::Other, Kind::ServiceAccount) => Self::ACCOUNT,
+            (ChildRole::Other, Kind::Service) => Self::SERVICE,
+            (ChildRole::Other, _) => Self::AFTER_WORKLOAD,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Child {
+    /// Its group, kind and name.
     pub id: Id,
     pub object: Object,
     /// Whether it outlives its owner, and so has no owner reference.
     pub retained: bool,
+    pub role: ChildRole,
+    pub stage: Stage,
 }
 
 impl Child {
-    pub(super) fn new(id: Id, mut object: Object, component: &Id) -> Self {
+    pub(crate) fn new(id: Id, mut object: Object, component: &Id) -> Self {
         let mut labels = ownership(component);
         if id.namespace != component.namespace {
             labels.insert(labels::NAMESPACE.to_owned(), component.namespace.to_string());
@@ -72,7 +161,8 @@ impl Child {
             labels: Some(labels),
             ..ObjectMeta::default()
         };
-        Self { id, object, retained: false }
+        let role = ChildRole::of(&id, component);
+        Self { stage: Stage::of(role, id.kind), role, id, object, retained: false }
     }
 
     pub fn label(&mut self, labels: Strings) -> &mut Self {

@@ -35,7 +35,7 @@ mod tests;
 mod variables;
 
 pub use blame::blame;
-pub use child::{Child, Object};
+pub use child::{Child, ChildRole, Object, Stage};
 pub(crate) use compiled::CompiledRuntime;
 pub(crate) use dependencies::absent;
 use existing_data::ExistingData;
@@ -184,12 +184,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     if problems.obstacles().next().is_some() {
         return Err(problems);
     }
-    // Config goes right before the pods, so that a refused claim or Service leaves them a matching pair.
-    let config = ["env", "config"].map(|suffix| inputs.child_name(suffix));
-    children.sort_by_key(|Child { id, .. }| {
-        let is_config = id.kind <= Kind::ConfigMap && config.iter().any(|name| **name == *id.name);
-        if is_config { (Kind::Service, true) } else { (id.kind, false) }
-    });
+    children.sort_by_key(|child| child.stage);
     let category = inputs.subject.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
     Ok(Plan {
         children,

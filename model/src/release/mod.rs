@@ -142,5 +142,7 @@ fn child(id: Id, Rendered { mut labels, spec }: Rendered, release: &HelmRelease,
         id,
         object: Object::WorkloadMonitor(Box::new(WorkloadMonitor { metadata, spec, status: None })),
         retained: abroad,
+        role: crate::plan::ChildRole::Other,
+        stage: crate::plan::Stage::AFTER_WORKLOAD,
     }
 }

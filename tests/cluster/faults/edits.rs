@@ -169,6 +169,9 @@ impl Editor {
             }
             "web" => {
                 container["envFrom"] = json!([{"configMapRef": {"name": "source", "optional": true}}]);
+                // `kubectl rollout undo` brings back the second variable after it has been dropped.
+                let variables = [json!({"name": "KEPT", "value": "a"}), json!({"name": "DROPPED", "value": "b"})];
+                container["env"] = json!(variables[..self.rng.usize(1..=2)]);
                 let defaults =
                     json!({"greeting": "hello", "debug": "{{ .Stack.Debug }}", "extra": self.pick([None, Some("x")])});
                 let runtime = json!({

@@ -5,6 +5,7 @@
 
 mod edits;
 mod ledger;
+mod neighbours;
 mod outages;
 mod rest;
 
@@ -18,12 +19,14 @@ use std::{
 use fastrand::Rng;
 use stackgate_harness::{HelmController, Injected};
 
-use self::{edits::Editor, ledger::Ledger, outages::Outage};
-use crate::setup;
+use self::{edits::Editor, ledger::Ledger, neighbours::Neighbours, outages::Outage};
+use crate::{neighbours::Mutator, setup};
 
 const ROUND: u64 = 100;
 /// What is lost stays lost, so the data need only be looked at after so many faults.
 const LOOK_EVERY: usize = 5;
+/// A neighbour acts after so many faults.
+const NEIGHBOUR_EVERY: usize = 3;
 /// The least time between two faults, so that each meets some work.
 const PACE: Duration = Duration::from_millis(100);
 
@@ -48,6 +51,11 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     let mut editor = Editor::new(&cluster, rng.fork());
     editor.furnish(&mut ledger);
     let _flux = HelmController::start(editor.home());
+    let mut neighbours = Neighbours::new(&cluster, rng.fork());
+    // It changes something in every write, and adds to the pods what the plan does not have.
+    let _mutator = Mutator::start(editor.home(), |deployment| {
+        deployment["spec"]["template"]["metadata"]["labels"]["injected"] = "true".into();
+    });
     rest::wait(&cluster, &mut ledger);
     ledger.check(&cluster);
     assert_eq!(ledger.guarded(), 20, "each Stack has two claims, a hostPath volume, a key and a key's copy");
@@ -61,11 +69,15 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
             println!("{:.1?} {outage:?}", started.elapsed());
             let due = Instant::now() + PACE;
             injected.extend(outage.cause(&cluster, || editor.edit(&mut ledger)));
+            if index % NEIGHBOUR_EVERY == 0 {
+                neighbours.act(&mut ledger);
+            }
             if index % LOOK_EVERY == 0 {
                 ledger.check(&cluster);
             }
             thread::sleep(due.saturating_duration_since(Instant::now()));
         }
+        neighbours.rest();
         cluster.proxy().heal();
         felt += injected.iter().map(Injected::hits).sum::<usize>();
         let healed = Instant::now();

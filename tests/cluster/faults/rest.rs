@@ -3,13 +3,15 @@
 
 use std::{collections::BTreeMap, thread, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use stackgate_harness::{Environment, eventually_ok};
+use stackgate_harness::{Environment, Fault, Injected, Requests, eventually_ok};
 use stackgate_model::{
     Fact, Id, Kind, Observed, Plan, Snapshot, Subject,
     api::{Component, ConfigDigest, DigestSource, Health, Phase, Stack, Stored},
     decide::{
+        children::Digests,
+        component::{self, Inputs, Next, Progress},
         force, monitor, namespace, readiness,
         reload::{self, HashKey},
         rollup::rollup,
@@ -20,17 +22,22 @@ use stackgate_model::{
     stamp::Stamp,
 };
 
-use super::ledger::Ledger;
+use super::ledger::{FOREIGN, Ledger};
 
 /// Waits until all is as it should be, and gives how many children were compared with their plan.
 pub fn wait(cluster: &Environment, ledger: &mut Ledger) -> usize {
     eventually_ok("the cluster to equal a fresh plan", || {
         // Each look is costly, and takes from what it waits for.
+        let writes = ["PATCH", "DELETE"]
+            .map(|method| cluster.proxy().inject(Requests::to("/api").method(method), Fault::Delay(Duration::ZERO)));
         thread::sleep(Duration::from_secs(1));
         cluster.stackgate.process().assert_running();
         ledger.check(cluster);
         ledger.check_foreign(cluster);
-        Reading::take(cluster).check()
+        let compared = Reading::take(cluster).check();
+        let writes: usize = writes.iter().inspect(|counter| counter.lift()).map(Injected::hits).sum();
+        ensure!(compared.is_err() || writes == 0, "Stackgate still writes: {writes} times during this look");
+        compared
     })
 }
 
@@ -51,8 +58,12 @@ impl Reading {
                     &mut object,
                     &json!({"apiVersion": kind.resource().api_version, "kind": kind.name()}),
                 );
-                object["metadata"]["managedFields"].take();
+                // The ledger watches over these. Some have our labels, and must not count as children here.
+                if object["metadata"]["labels"].get(FOREIGN).is_some() {
+                    object["metadata"]["labels"].take();
+                }
                 snapshot.read(id.clone(), &object.to_string()).unwrap();
+                object["metadata"]["managedFields"].take();
                 objects.insert(id, object);
             }
         }
@@ -112,8 +123,20 @@ impl Reading {
     fn check_component(&self, component: &Component) -> Result<usize> {
         let subject = Subject::new(component, self.observed());
         let planned = stackgate_model::plan(component, self.observed());
-        let health = planned.as_ref().map_or_else(readiness::unplanned, |plan| readiness::applied(&subject, plan));
-        says(component, readiness::facts(&subject), &health)?;
+        let key = self.hash_key()?;
+        let reads = component::reads(&subject, &planned).sources.into_iter();
+        let sources = reads.filter_map(|id| Some((id.clone(), self.digest(&key, &id)?))).collect();
+        let inputs = Inputs {
+            digests: Digests { key: &key, sources },
+            replica_sets: BTreeMap::new(),
+            is_rewritten: &|_, _| false,
+            progress: &Progress::default(),
+        };
+        let (status, health) = match component::next(&subject, &planned, &inputs) {
+            Next::Report(report) => (report.status, report.health),
+            next => bail!("it still needs {next:?}"),
+        };
+        says(component, status, &health)?;
         // Every pod here can start, so nothing but a missing or foreign object excuses a Component.
         let excused = ["TemplateNotFound", readiness::WAITING].contains(&health.reason.as_str())
             || (component.name() == "clash" && health.reason == "Conflict");

@@ -1,0 +1,234 @@
+//! A child as it is sent. The controller applies this, preflight tries it, and `stackgate render` prints it.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    Id, Plan, Subject,
+    decide::{
+        reload::{self, HashKey},
+        scale::{Scale, Wish},
+    },
+    labels,
+    observed::{Existing, Fingerprint},
+    plan::{Child, ChildRole},
+    workload::WorkloadStatus,
+};
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub id: Id,
+    pub body: Value,
+    /// The uid in its owner reference.
+    pub owner: Option<String>,
+    /// The body without the category and the replicas, which have rules of their own.
+    enforced: Value,
+    /// Where a workload's pod template is, as a JSON pointer.
+    pod_template: Option<&'static str>,
+}
+
+/// What only the controller can know, because it takes the hash key or the content of Secrets.
+pub struct Digests<'a> {
+    pub key: &'a HashKey,
+    /// The digest of each ConfigMap and Secret that the pods reload for, if it exists.
+    pub sources: BTreeMap<Id, String>,
+}
+
+impl Manifest {
+    /// A child of a Component. Without `digests` it is a preview, which has no owner and no hashes that need the key.
+    pub fn of(child: &Child, plan: &Plan, subject: &Subject<'_>, digests: Option<&Digests<'_>>) -> Self {
+        let mut owner = digests.and_then(|_| subject.component.controller_owner_ref(&()));
+        if let Some(owner) = &mut owner {
+            owner.block_owner_deletion = Some(true);
+        }
+        let mut manifest = if child.role == ChildRole::Workload {
+            Self::of_workload(child.clone(), plan, subject, digests, owner.as_ref())
+        } else {
+            Self::new(child, owner.as_ref())
+        };
+        if let Some(category) = &plan.category {
+            manifest.body["metadata"]["labels"][labels::CATEGORY] = category.as_str().into();
+        }
+        if digests.is_none() {
+            manifest.remove_annotation(labels::APPLIED);
+        }
+        manifest
+    }
+
+    fn of_workload(
+        mut child: Child,
+        plan: &Plan,
+        subject: &Subject<'_>,
+        digests: Option<&Digests<'_>>,
+        owner: Option<&OwnerReference>,
+    ) -> Self {
+        let existing = subject.observed.child(&subject.id, &child.id);
+        let live = existing.as_deref().and_then(Existing::workload);
+        if let Some(digests) = digests {
+            let sources = reload::sources(plan).iter().map(|source| (source, digests.sources.get(&source.id).cloned()));
+            reload::seal(&mut child, plan, digests.key, &sources.collect::<Vec<_>>(), live);
+        }
+        let mut manifest = Self::new(&child, owner);
+        let desired = Wish::of(subject, Some(plan));
+        if let Some(scale) = applied_scale(desired, live) {
+            manifest.body["spec"]["replicas"] = scale.replicas.into();
+        }
+        // This annotation is the only memory of the size, so an apply must never drop it.
+        let resume = live.map_or(Scale::wanted(desired, None).resume, |live| live.resume);
+        if let Some(size) = resume {
+            manifest.body["metadata"]["annotations"][labels::RESUME_REPLICAS] = size.to_string().into();
+        }
+        // Pods that run keep the category that they have, since changing it would replace them.
+        let category = live.map_or(&plan.category, |live| &live.pod_category);
+        manifest.with_pod_category(category.as_deref())
+    }
+
+    /// A child of any owner, with nothing but what is in `child`.
+    pub fn new(child: &Child, owner: Option<&OwnerReference>) -> Self {
+        let mut body = serde_json::to_value(&child.object).unwrap_or_default();
+        let owner = if child.retained { None } else { owner };
+        let pod_template = child.object.workload().map(|workload| workload.pod_template_pointer());
+        // The API server copies the name to this alias, and would bring a name that is dropped back from there.
+        if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer))
+            && let Some(account) = pods["spec"].get("serviceAccountName").cloned()
+        {
+            pods["spec"]["serviceAccount"] = account;
+        }
+        // A volume's spec only ever gains fields, as it is bound and pinned.
+        let outline = if child.id.kind.is_volume() {
+            Fingerprint::outline(&json!({"metadata": body["metadata"]}))
+        } else {
+            Fingerprint::outline(&body)
+        };
+        let applied = format!("{outline}/{}", owner.map_or("", |owner| &owner.uid));
+        body["metadata"]["annotations"][labels::APPLIED] = applied.into();
+        let enforced = body.clone();
+        if let Some(owner) = owner {
+            body["metadata"]["ownerReferences"] = json!([owner]);
+        }
+        Self { id: child.id.clone(), body, owner: owner.map(|owner| owner.uid.clone()), enforced, pod_template }
+    }
+
+    /// The same workload, with this category on its pods.
+    pub(crate) fn with_pod_category(mut self, category: Option<&str>) -> Self {
+        let pods = self.pod_template.and_then(|pointer| self.body.pointer_mut(pointer));
+        if let Some(labels) = pods.and_then(|pods| pods["metadata"]["labels"].as_object_mut()) {
+            labels.remove(labels::CATEGORY);
+            labels.extend(category.map(|category| (labels::CATEGORY.to_owned(), category.into())));
+        }
+        self
+    }
+
+    fn remove_annotation(&mut self, key: &str) {
+        let Some(metadata) = self.body["metadata"].as_object_mut() else { return };
+        let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
+        annotations.remove(key);
+        if annotations.is_empty() {
+            metadata.remove("annotations");
+        }
+    }
+
+    /// Whether applying this would change nothing.
+    pub fn is_held_by(&self, existing: &Existing) -> bool {
+        let owned = match &self.owner {
+            Some(_) => existing.owner == self.owner,
+            None => !existing.owned_by_component,
+        };
+        existing.managed && owned && existing.fields.holds(&self.enforced)
+    }
+
+    /// The part of the body that is put back when it differs.
+    pub fn enforced(&self) -> &Value {
+        &self.enforced
+    }
+
+    pub(super) fn pod_template(&self) -> Option<&'static str> {
+        self.pod_template
+    }
+
+    /// A JSON patch that replaces the live object's `spec`, for when the two cannot be merged: someone has put a `value`
+    /// where the plan has a `valueFrom`, or the API server has defaulted a volume's source. Of a workload it keeps what
+    /// is not about its pods, such as the replicas, and the labels and annotations that others gave the pods.
+    pub fn replacement(planned: &Value, live: &Value) -> Option<Value> {
+        let kind = crate::Kind::of(planned["apiVersion"].as_str()?, planned["kind"].as_str()?);
+        if kind.is_some_and(crate::Kind::is_volume) {
+            return None;
+        }
+        let mut spec = planned.get("spec")?.as_object()?.clone();
+        if kind.is_some_and(crate::Kind::is_workload) {
+            for (field, value) in live["spec"].as_object()? {
+                spec.entry(field).or_insert_with(|| value.clone());
+            }
+            for map in ["labels", "annotations"] {
+                for (key, value) in live["spec"]["template"]["metadata"][map].as_object().into_iter().flatten() {
+                    let planned = &mut spec.get_mut("template")?["metadata"][map][key];
+                    if planned.is_null() {
+                        *planned = value.clone();
+                    }
+                }
+            }
+        }
+        Some(json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]},
+            {"op": "add", "path": "/spec", "value": spec},
+        ]))
+    }
+}
+
+/// The replicas that go into an apply. A new workload starts at its size, so that no pod runs that should not. After
+/// that the count is changed by a patch, and an apply only repeats it for as long as leaving it out would reset it.
+fn applied_scale(wish: Wish, live: Option<&WorkloadStatus>) -> Option<Scale> {
+    match live {
+        Some(live) if live.applies_replicas => Some(Scale::of(live)),
+        None if wish.replicas.is_some() || wish.disabled => Some(Scale::wanted(wish, None)),
+        _ => None,
+    }
+}
+
+/// The body of a server-side apply. The API server parses it as YAML, which folds or refuses some characters that JSON
+/// takes as they are, so those are escaped.
+pub fn apply_patch(object: &impl Serialize) -> Result<Box<RawValue>, serde_json::Error> {
+    let json = serde_json::to_string(object)?;
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    RawValue::from_string(escaped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_yaml_would_change_is_escaped_and_still_means_the_same() {
+        let text = "a\u{85}b\u{92}\u{7f}\u{2028}\u{feff}\u{ffff} é 😀";
+        let patch = apply_patch(&text).unwrap();
+        assert_eq!(patch.get(), r#""a\u0085b\u0092\u007f\u2028\ufeff\uffff é 😀""#);
+        assert_eq!(serde_json::from_str::<String>(patch.get()).unwrap(), text);
+    }
+
+    #[test]
+    fn a_replacement_has_the_planned_pods_and_keeps_the_replicas_and_the_marks_of_others() {
+        let deployment = |spec| json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec});
+        let pods =
+            |annotations, volume| json!({"metadata": {"annotations": annotations}, "spec": {"volumes": [volume]}});
+        let planned = deployment(json!({"template": pods(json!({"ours": "new"}), json!({"configMap": {}}))}));
+        let theirs = pods(json!({"ours": "old", "theirs": "1"}), json!({"emptyDir": {}}));
+        let patch = Manifest::replacement(&planned, &deployment(json!({"replicas": 5, "template": theirs}))).unwrap();
+        let expected = pods(json!({"ours": "new", "theirs": "1"}), json!({"configMap": {}}));
+        assert_eq!(patch[1]["value"], json!({"replicas": 5, "template": expected}));
+
+        let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": {}});
+        assert_eq!(Manifest::replacement(&claim, &claim), None);
+    }
+}

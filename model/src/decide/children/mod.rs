@@ -1,0 +1,10 @@
+//! How a child is sent, how it is taken back from others, and when it is deleted.
+
+mod manifest;
+mod ownership;
+mod prune;
+
+pub use manifest::{Digests, Manifest, apply_patch};
+pub use ownership::Takeover;
+pub use prune::{Cleanup, cleanup, obsolete};
+pub(super) use prune::{is_retained, replica_sets_left, taken_over};

@@ -1,0 +1,211 @@
+//! Which children to delete: those that a plan no longer has, and all of a Component that is being deleted.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{
+    Id, Kind, Observed, Plan,
+    api::{Component, Stored},
+    decide::readiness::{held, lingering},
+    observed::{Existing, Query},
+    plan::ChildRole,
+};
+
+/// Whether it is a key or a volume whose record says that it outlives its Component.
+pub(crate) fn is_retained(child: &Existing) -> bool {
+    child.record.as_ref().is_some_and(|record| record.retained)
+}
+
+/// The one rule for what Stackgate may delete without a Stack's `Delete` policy.
+fn is_disposable(child: &Existing, component: &Id) -> bool {
+    if child.id.namespace != component.namespace || !is_original(child, component) {
+        return false;
+    }
+    // Data goes only on the word of its own record, so a claim or key that has lost its annotations stays.
+    match &child.record {
+        Some(record) => !record.retained,
+        None => !matches!(ChildRole::of(&child.id, component), ChildRole::Key | ChildRole::Storage),
+    }
+}
+
+/// Whether Stackgate made this very object, or the one that it was restored from. A copy under another name has our
+/// labels and annotations too, so an object that Stackgate has never applied also needs a name that it would give.
+fn is_original(child: &Existing, component: &Id) -> bool {
+    if child.managed {
+        return true;
+    }
+    let suffix = child.id.name.strip_prefix(&*component.name);
+    let is_recorded_key = |suffix: &str| {
+        let key = suffix.strip_prefix('-').unwrap_or_default();
+        child.record.as_ref().is_some_and(|record| record.keys.contains_key(key))
+    };
+    let has_our_name = match (ChildRole::of(&child.id, component), child.id.kind) {
+        (ChildRole::Config, _) | (_, Kind::WorkloadMonitor) => true,
+        (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
+        // A claim may have any suffix, so a copy cannot be told from a restored one. Both stay.
+        (ChildRole::Storage, _) => false,
+        (_, Kind::Certificate) => suffix == Some("-tls"),
+        _ => suffix == Some(""),
+    };
+    has_our_name && child.made_by_stackgate()
+}
+
+/// The children that are no longer in the plan. What old pods may still need stays until they are gone.
+pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc<Existing>> {
+    let mut children = observed.children(component);
+    children.retain(|child| {
+        !child.terminating && !is_needed(&child.id, component, plan) && is_disposable(child, component)
+    });
+    if children.iter().any(|child| child.id.kind.is_used_by_pods()) && has_old_pods(component, observed) {
+        children.retain(|child| !child.id.kind.is_used_by_pods());
+    }
+    children
+}
+
+fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
+    if plan.children.iter().any(|planned| planned.id == *child) || plan.references.iter().any(|read| read.id == *child)
+    {
+        return true;
+    }
+    // A key that a volume was made with stays while the volume does, so that an edit can be taken back.
+    let key = child.name.strip_prefix(&*component.name).and_then(|rest| rest.strip_prefix('-'));
+    let recorded = key.is_some_and(|key| plan.record.keys.contains_key(key));
+    let brought = plan.record.brought.values().any(|name| **name == *child.name);
+    child.kind == Kind::Secret && (recorded || brought)
+}
+
+fn has_old_pods(component: &Id, observed: &dyn Observed) -> bool {
+    if let Some(existing) = observed.workload(component)
+        && !existing.workload().is_some_and(|live| live.current && live.total == live.updated)
+    {
+        return true;
+    }
+    observed.pods(&Query::Pods(component.clone())).iter().any(|(_, pod)| pod.terminating)
+}
+
+/// The next step in deleting a Component.
+#[derive(Debug)]
+pub enum Cleanup {
+    Delete(Vec<Arc<Existing>>),
+    Wait {
+        what: String,
+        /// ReplicaSets to delete, which still run its pods although the Deployment is gone. The garbage collector can
+        /// miss a Deployment that is deleted and made again while its watch is down.
+        strays: BTreeSet<String>,
+    },
+    Done,
+}
+
+/// Whether the Component's workload has become someone else's. Its pods keep our labels, and are not ours to await.
+pub(crate) fn taken_over(component: &Id, observed: &dyn Observed) -> bool {
+    let name_is_taken = |kind| observed.get(&Id { kind, ..component.clone() }).is_some();
+    observed.workload(component).is_none() && Kind::workloads().any(name_is_taken)
+}
+
+/// The ReplicaSets that still run pods of a Component that has no workload.
+pub(crate) fn replica_sets_left(component: &Id, observed: &dyn Observed) -> BTreeSet<String> {
+    if observed.workload(component).is_some() {
+        return BTreeSet::new();
+    }
+    let pods = observed.pods(&Query::Pods(component.clone()));
+    let running = pods.iter().filter(|(_, pod)| !pod.terminating);
+    running.filter_map(|(_, pod)| Some(pod.ours.as_ref()?.replica_set.clone())).collect()
+}
+
+/// The pods go first, so that they keep their Service and config while they shut down.
+pub fn cleanup(component: &Component, observed: &dyn Observed) -> Cleanup {
+    let id = Kind::Component.id_of(component);
+    if component.finalizers().iter().any(|finalizer| finalizer == "orphan") {
+        return Cleanup::Done;
+    }
+    // A child that was applied for this very Component and has lost its owner was orphaned on purpose.
+    let orphaned = |child: &Existing| {
+        child.owner.is_none() && child.applied.split_once('/').is_some_and(|(_, uid)| uid == component.uid())
+    };
+    let workload = observed.workload(&id);
+    if !workload.as_deref().is_some_and(orphaned) && !taken_over(&id, observed) {
+        let pods = observed.pods(&Query::Pods(id.clone()));
+        let strays = replica_sets_left(&id, observed);
+        match workload {
+            Some(workload) if !workload.terminating => return Cleanup::Delete(vec![workload]),
+            _ if !pods.is_empty() => return Cleanup::Wait { what: lingering(&pods), strays },
+            Some(workload) => return Cleanup::Wait { what: held(&workload.id, &workload.finalizers), strays },
+            None => {}
+        }
+    }
+    let mut rest = observed.children(&id);
+    rest.retain(|child| !child.terminating && !orphaned(child) && is_disposable(child, &id));
+    if rest.is_empty() { Cleanup::Done } else { Cleanup::Delete(rest) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{labels, world::World};
+
+    const DB: &str = "
+        kind: Template
+        metadata: {name: db}
+        spec: {keys: [{name: admin}], runtime: {pod: {containers: [{name: db, image: db}]}}}
+        ---
+        kind: Component
+        metadata: {name: db}
+        spec: {template: db, keys: {admin: {secretRef: {name: db-admin}}}}";
+
+    /// An object with the labels of the Component `db`.
+    fn labelled(kind: &str, name: &str, mut metadata: Value) -> String {
+        metadata["name"] = name.into();
+        metadata["labels"] = json!({labels::MANAGED_BY: "stackgate", labels::COMPONENT: "db"});
+        json!({"kind": kind, "metadata": metadata}).to_string()
+    }
+
+    fn child(kind: &str, name: &str, record: &str) -> String {
+        let managers = json!([{"manager": "stackgate", "operation": "Apply"}]);
+        labelled(kind, name, json!({"annotations": {labels::RECORD: record}, "managedFields": managers}))
+    }
+
+    fn names(children: &[Arc<Existing>]) -> Vec<&str> {
+        children.iter().map(|child| &*child.id.name).collect()
+    }
+
+    #[test]
+    fn what_only_carries_our_labels_or_is_a_copy_is_never_deleted() {
+        let annotated = json!({"annotations": {labels::APPLIED: "0123/old-uid"}});
+        let mut derived = annotated.clone();
+        derived["ownerReferences"] = json!([{"kind": "Ingress", "uid": "1", "controller": true}]);
+        let objects = [
+            labelled("Certificate", "db-tls", derived),
+            labelled("Service", "db", json!({})),
+            labelled("Service", "db-preview", annotated.clone()),
+            labelled("ConfigMap", "db-env-backup", annotated.clone()),
+            labelled("ConfigMap", "db-env", annotated),
+        ];
+        let world = World::of(&objects.join("---")).with(DB);
+        let pruned = obsolete(&Kind::Component.id("shop", "db"), &world.plan("db").unwrap(), world.observed());
+        assert_eq!(names(&pruned), ["db-env"], "only the restored ConfigMap is ours");
+        let Cleanup::Delete(deleted) = cleanup(&world.component("db"), world.observed()) else { panic!() };
+        assert_eq!(names(&deleted), ["db-env"]);
+    }
+
+    #[test]
+    fn data_is_deleted_only_on_the_word_of_its_own_record() {
+        let (kept, unkept) =
+            (r#"{"template":"db","retained":true,"keys":{"recorded":"x"}}"#, r#"{"template":"db","retained":false}"#);
+        let children = [
+            child("PersistentVolumeClaim", "db-retained", kept),
+            child("Secret", "db-recorded", unkept),
+            child("PersistentVolumeClaim", "db-scratch", unkept),
+            child("PersistentVolumeClaim", "db-unrecorded", "not json"),
+            child("Secret", "db-admin", unkept),
+            child("Secret", "db-env", ""),
+            child("Secret", "db-old", unkept),
+            child("Secret", "db-unrecorded", ""),
+        ];
+        let world = World::of(&children.join("---")).with(DB);
+        let pruned = obsolete(&Kind::Component.id("shop", "db"), &world.plan("db").unwrap(), world.observed());
+        assert_eq!(names(&pruned), ["db-env", "db-old", "db-scratch"]);
+        let Cleanup::Delete(deleted) = cleanup(&world.component("db"), world.observed()) else { panic!() };
+        assert_eq!(names(&deleted), ["db-admin", "db-env", "db-old", "db-recorded", "db-scratch"]);
+    }
+}

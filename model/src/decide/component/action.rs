@@ -1,0 +1,132 @@
+//! The writes that the Component controller can make.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{Id, Kind, decide::children::Manifest, labels, observed::Existing, plan::Recipe, wording::some_of};
+
+/// Each action holds the object that it was decided on, and fails if that has changed since.
+#[derive(Debug)]
+pub enum Action {
+    /// A server-side apply, which creates the child if `existing` is none.
+    Apply {
+        manifest: Box<Manifest>,
+        existing: Option<Arc<Existing>>,
+        /// What to apply in its place if a dry run shows that `manifest` replaces the pods anyway.
+        if_pods_roll: Option<Box<Manifest>>,
+    },
+    /// Applies a key's Secret with the value filled in, which no plan and no cache holds.
+    ApplyKey {
+        manifest: Box<Manifest>,
+        existing: Option<Arc<Existing>>,
+        key: Box<Recipe>,
+        value: KeyValue,
+    },
+    /// Copies the entries of a key's Secret to its copy.
+    CopyKey {
+        from: Arc<Existing>,
+        to: Arc<Existing>,
+    },
+    /// A merge patch.
+    Patch {
+        existing: Arc<Existing>,
+        purpose: Purpose,
+        patch: Value,
+    },
+    Delete(Arc<Existing>),
+    /// Deletes a ReplicaSet that has outlived this Deployment.
+    DeleteReplicaSet {
+        deployment: Id,
+        name: String,
+    },
+    /// Lets this Component go.
+    RemoveFinalizer(Id),
+}
+
+/// Where the value of a key comes from.
+#[derive(Debug)]
+pub enum KeyValue {
+    Generate,
+    CopyFrom(Arc<Existing>),
+}
+
+/// Why an object is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Purpose {
+    Apply,
+    Category,
+    CopyKey,
+    Delete,
+    PrepareUpdate,
+    Reload,
+    RemoveOwners,
+    Scale,
+}
+
+impl Purpose {
+    /// Replicas have a field manager of their own, so that no apply resets them.
+    pub fn field_manager(self) -> &'static str {
+        if self == Self::Scale { labels::SCALER } else { labels::STACKGATE }
+    }
+}
+
+impl Action {
+    pub(super) fn patch(existing: &Arc<Existing>, purpose: Purpose, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = existing.resource_version.as_str().into();
+        Self::Patch { existing: existing.clone(), purpose, patch }
+    }
+
+    pub(super) fn delete_replica_set(component: &Id, name: String) -> Self {
+        Self::DeleteReplicaSet { deployment: Id { kind: Kind::Deployment, ..component.clone() }, name }
+    }
+
+    /// The object that it writes, and why.
+    pub fn key(&self) -> (Id, Purpose) {
+        match self {
+            Self::Apply { manifest, .. } | Self::ApplyKey { manifest, .. } => (manifest.id.clone(), Purpose::Apply),
+            Self::CopyKey { to, .. } => (to.id.clone(), Purpose::CopyKey),
+            Self::Patch { existing, purpose, .. } => (existing.id.clone(), *purpose),
+            Self::Delete(existing) => (existing.id.clone(), Purpose::Delete),
+            Self::DeleteReplicaSet { deployment, name } => {
+                (Id { name: name.as_str().into(), ..deployment.clone() }, Purpose::Delete)
+            }
+            Self::RemoveFinalizer(component) => (component.clone(), Purpose::Delete),
+        }
+    }
+
+    /// The note of the event for an apply that has reverted the changes of these field managers, if there are any.
+    pub fn reverted(&self, managers: &[String]) -> Option<String> {
+        if managers.is_empty() {
+            return None;
+        }
+        let managers = some_of(managers.iter().map(|manager| format!("{manager:?}")), ", ");
+        let id = self.key().0;
+        let how = if id.kind.is_workload() { "an edit or `kubectl rollout undo`" } else { "an edit" };
+        Some(format!("reverted {how} of {id} by {managers}; change the Component or its Template instead"))
+    }
+
+    /// What the status says when this action has had to be repeated again and again.
+    pub fn contention(&self) -> String {
+        let existing = match self {
+            Self::Apply { existing, .. } | Self::ApplyKey { existing, .. } => existing.as_ref(),
+            Self::Patch { existing, .. } | Self::CopyKey { to: existing, .. } | Self::Delete(existing) => {
+                Some(existing)
+            }
+            Self::DeleteReplicaSet { .. } | Self::RemoveFinalizer(_) => None,
+        };
+        let id = self.key().0;
+        let cause = match existing.map(|existing| &existing.last_editor) {
+            None => "keeps being deleted; stop whatever deletes it".to_owned(),
+            Some(Some(manager)) => format!(
+                "keeps being changed, last by the field manager {manager:?}; stop that, or a mutating webhook, from \
+                 changing the fields that Stackgate sets"
+            ),
+            Some(None) => "keeps being changed; stop the mutating webhook or controller that changes the fields that \
+                           Stackgate sets"
+                .to_owned(),
+        };
+        format!("{id} {cause}. Stackgate puts it back less and less often")
+    }
+}

@@ -1,0 +1,176 @@
+//! The writes that bring a Component's children to its plan.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Action, Inputs, KeyValue, Purpose};
+use crate::{
+    Plan, Subject,
+    decide::{
+        children::{Digests, Manifest, obsolete},
+        readiness,
+        reload::Reload,
+        scale::{Scale, Wish},
+    },
+    labels,
+    observed::{Existing, Query},
+    plan::{Child, ChildRole, Recipe, Reference},
+};
+
+/// The actions that can be decided now. Children are taken in the plan's order, and pruning comes last.
+pub(super) fn to_plan(subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for child in plan.children.iter().filter(|child| subject.observed.serves(child.id.kind)) {
+        let mut steps = inputs.progress.pending(steps(child, subject, plan, inputs)).into_iter();
+        let Some(first) = steps.next() else { continue };
+        actions.push(first);
+        // The child's next step has to see the result of this one. So do a key's copy, and the pods that read the key.
+        if steps.next().is_some() || child.role == ChildRole::Key {
+            return actions;
+        }
+    }
+    if actions.is_empty() {
+        let obsolete = obsolete(&subject.id, plan, subject.observed);
+        return inputs.progress.pending(obsolete.into_iter().map(Action::Delete).collect());
+    }
+    actions
+}
+
+/// All that one child needs, in order.
+fn steps(child: &Child, subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
+    let existing = subject.observed.child(&subject.id, &child.id);
+    // Nothing can be done for one that is terminating until it is gone.
+    if existing.as_ref().is_some_and(|existing| existing.terminating) {
+        return Vec::new();
+    }
+    let manifest = Manifest::of(child, plan, subject, Some(&inputs.digests));
+    let is_current = |existing: &Existing| manifest.is_held_by(existing) || (inputs.is_rewritten)(&manifest, existing);
+    let current = existing.as_deref().is_some_and(is_current);
+    let key = plan.keys.iter().find(|key| key.secret == child.id || key.copy.as_ref() == Some(&child.id));
+    let mut steps = match (key, child.role, &existing) {
+        (Some(key), ..) => Vec::from_iter(apply_key(key, manifest, current, subject)),
+        (_, ChildRole::Workload, None) => create_workload(manifest, subject, plan, inputs),
+        (_, ChildRole::Workload, Some(existing)) => {
+            let update = if current { None } else { Some(manifest) };
+            update_workload(child, update, existing, subject, plan)
+        }
+        _ if current => Vec::new(),
+        _ => vec![Action::Apply { manifest: Box::new(manifest), existing: existing.clone(), if_pods_roll: None }],
+    };
+    // The label is patched by itself, since an apply could change more: a webhook may have its own say each time.
+    if let Some(existing) = &existing
+        && existing.category.as_deref() != plan.category.as_deref()
+    {
+        let patch = json!({"metadata": {"uid": existing.uid, "labels": {labels::CATEGORY: plan.category}}});
+        steps.push(Action::Patch { existing: existing.clone(), purpose: Purpose::Category, patch });
+    }
+    steps
+}
+
+/// A key has the value that its Secret has, or else its copy's. Only if neither has one is it generated.
+fn apply_key(key: &Recipe, manifest: Manifest, current: bool, subject: &Subject<'_>) -> Option<Action> {
+    let entry = key.key.entry();
+    let child = |id| subject.observed.child(&subject.id, id);
+    let holder = [&key.secret].into_iter().chain(&key.copy).filter_map(child).find(|one| one.entry(entry).is_some());
+    let existing = subject.observed.child(&subject.id, &manifest.id);
+    if let (Some(existing), Some(holder)) = (&existing, &holder)
+        && current
+        && existing.entry(entry) == holder.entry(entry)
+    {
+        return None;
+    }
+    let value = holder.map_or(KeyValue::Generate, KeyValue::CopyFrom);
+    Some(Action::ApplyKey { manifest: Box::new(manifest), existing, key: Box::new(key.clone()), value })
+}
+
+fn create_workload(manifest: Manifest, subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
+    if !readiness::awaited(subject).is_empty() {
+        return Vec::new();
+    }
+    if plan.single_writer && has_other_writers(subject, inputs) {
+        let left_behind = inputs.replica_sets.iter().filter(|(_, has_owner)| **has_owner);
+        return left_behind.map(|(name, _)| Action::delete_replica_set(&subject.id, name.clone())).collect();
+    }
+    vec![Action::Apply { manifest: Box::new(manifest), existing: None, if_pods_roll: None }]
+}
+
+/// Whether pods of a deleted workload may still write to the volume. Those of an orphaned ReplicaSet do not count,
+/// because the new workload adopts it.
+fn has_other_writers(subject: &Subject<'_>, inputs: &Inputs<'_>) -> bool {
+    let pods = subject.observed.pods(&Query::Pods(subject.id.clone()));
+    pods.iter().any(|(_, pod)| {
+        let orphaned = pod.ours.as_ref().is_some_and(|ours| inputs.replica_sets.get(&ours.replica_set) == Some(&false));
+        !pod.finished && (pod.terminating || !orphaned)
+    })
+}
+
+/// Pods that are too many go before an update, and missing ones come after it.
+fn update_workload(
+    child: &Child,
+    update: Option<Manifest>,
+    existing: &Arc<Existing>,
+    subject: &Subject<'_>,
+    plan: &Plan,
+) -> Vec<Action> {
+    let Some(live) = existing.workload() else { return Vec::new() };
+    let mut steps = Vec::new();
+    if let Some(manifest) = update {
+        let preparation = child.object.workload().and_then(|workload| workload.prepare_update(live));
+        steps.extend(preparation.map(|patch| Action::patch(existing, Purpose::PrepareUpdate, patch)));
+        let mut if_pods_roll = None;
+        if live.pod_category != plan.category {
+            if_pods_roll = Some(Box::new(manifest.clone().with_pod_category(plan.category.as_deref())));
+        }
+        steps.push(Action::Apply { manifest: Box::new(manifest), existing: Some(existing.clone()), if_pods_roll });
+    }
+    let desired = Wish::of(subject, Some(plan));
+    if let Some(resize) = resize(existing, desired) {
+        let shrinks = Scale::wanted(desired, Some(Scale::of(live))).replicas < live.wanted;
+        steps.insert(if shrinks { 0 } else { steps.len() }, resize);
+    }
+    steps
+}
+
+fn resize(existing: &Arc<Existing>, desired: Wish) -> Option<Action> {
+    let present = Scale::of(existing.workload()?);
+    let wanted = Scale::wanted(desired, Some(present));
+    if wanted == present || existing.terminating {
+        return None;
+    }
+    let annotations = json!({labels::RESUME_REPLICAS: wanted.resume.map(|size| size.to_string())});
+    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": wanted.replicas}});
+    Some(Action::patch(existing, Purpose::Scale, patch))
+}
+
+/// Where the plan cannot be applied, a disabled Stack still stops the pods, and a volume keeps to one writer.
+pub(super) fn resize_only(subject: &Subject<'_>) -> Vec<Action> {
+    let existing = subject.observed.workload(&subject.id);
+    Vec::from_iter(existing.and_then(|existing| resize(&existing, Wish::of(subject, None))))
+}
+
+/// Without a plan the children stay as they are, but the pods still follow their size and what they read.
+pub(super) fn keep_last_good(subject: &Subject<'_>, digests: &Digests<'_>) -> Vec<Action> {
+    let resize = resize_only(subject);
+    if !resize.is_empty() {
+        return resize;
+    }
+    Vec::from_iter(subject.observed.workload(&subject.id).and_then(|existing| reload(&existing, digests)))
+}
+
+fn reload(existing: &Arc<Existing>, digests: &Digests<'_>) -> Option<Action> {
+    let live = existing.workload()?;
+    // Only the plan knows which sources are optional. So none counts as that, and one that goes rolls nothing.
+    let required = |id| Reference { id, optional: false };
+    let references: Vec<Reference> = live.sources.ids(&existing.id.namespace).map(required).collect();
+    let sources: Vec<_> = references.iter().map(|source| (source, digests.sources.get(&source.id).cloned())).collect();
+    let reload = Reload::of(&sources, Some(live));
+    if reload.hash == live.reload_hash || existing.terminating {
+        return None;
+    }
+    let patch = json!({
+        "metadata": {"annotations": {labels::RELOAD_SOURCES: reload.sources}},
+        "spec": {"template": {"metadata": {"annotations": {labels::RELOAD_HASH: reload.hash}}}},
+    });
+    Some(Action::patch(existing, Purpose::Reload, patch))
+}

@@ -1,0 +1,36 @@
+//! What keeps retained data safe. None of it needs a plan, so it goes on while a Component is invalid or skipped.
+
+use serde_json::json;
+
+use super::{Action, Purpose};
+use crate::{Id, Kind, Observed, decide::children::is_retained, observed::State};
+
+pub(super) fn protect(component: &Id, observed: &dyn Observed) -> Vec<Action> {
+    let mut actions = Vec::new();
+    // The garbage collector deletes an object with its owner, whoever has added that reference.
+    for child in observed.children(component) {
+        if child.has_owners && is_retained(&child) && !child.terminating {
+            actions.push(Action::patch(&child, Purpose::RemoveOwners, json!({"metadata": {"ownerReferences": null}})));
+        }
+    }
+    if actions.is_empty() { key_copies(component, observed) } else { actions }
+}
+
+/// A `hostPath` key is copied to Stackgate's namespace, to outlive its own. The copy follows a rotation at once, even
+/// after the Component has been deleted.
+pub fn key_copies(component: &Id, observed: &dyn Observed) -> Vec<Action> {
+    let prefix = format!("key.{}.{}.", component.namespace, component.name);
+    let mut actions = Vec::new();
+    for copy in observed.children(component) {
+        let Some(key) = copy.id.name.strip_prefix(&prefix) else { continue };
+        let secret = Kind::Secret.id(&component.namespace, &format!("{}-{key}", component.name));
+        let Some(secret) = observed.child(component, &secret) else { continue };
+        let (State::Secret(entries), State::Secret(_)) = (&secret.state, &copy.state) else { continue };
+        // Only the entries of the copy are compared, so that one which a user has added to the Secret is not copied.
+        let rotated = entries.iter().any(|(name, value)| copy.entry(name).is_some_and(|copied| copied != *value));
+        if rotated && !copy.terminating {
+            actions.push(Action::CopyKey { from: secret, to: copy });
+        }
+    }
+    actions
+}

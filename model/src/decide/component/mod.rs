@@ -1,0 +1,209 @@
+//! The Component controller's decisions: given what was observed, what to write next and what to report.
+//!
+//! The controller calls [`next`], performs the actions, and calls it again until there are none. So each action is
+//! decided on the result of the ones before it.
+
+mod action;
+mod converge;
+mod data;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+pub use action::{Action, KeyValue, Purpose};
+pub use data::key_copies;
+
+use super::{
+    children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_left},
+    readiness, reload,
+};
+use crate::{
+    Id, Plan, Problems, Subject,
+    api::{ComponentStatus, Health, Reason, Stored},
+    labels,
+    observed::Existing,
+};
+
+/// A refusal can rest on a far-off sibling, such as one in a cycle, whose changes do not wake this Component.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
+
+/// What has to be read from the API server before [`next`] can decide.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Reads {
+    /// ConfigMaps and Secrets, for their digests.
+    pub sources: Vec<Id>,
+    /// ReplicaSets, which are not watched, to see whether they have an owner.
+    pub replica_sets: BTreeSet<String>,
+    /// Objects about which the cache must not be behind.
+    pub fresh: Vec<Id>,
+}
+
+/// What the controller knows besides the cache.
+pub struct Inputs<'a> {
+    pub digests: Digests<'a>,
+    /// For each ReplicaSet of [`Reads`] that exists: whether it has an owner.
+    pub replica_sets: BTreeMap<String, bool>,
+    /// Whether the cluster is known to rewrite this manifest into this object, so that an apply would change nothing.
+    pub is_rewritten: &'a (dyn Fn(&Manifest, &Existing) -> bool + Sync),
+    pub progress: &'a Progress,
+}
+
+/// How far one reconcile has come.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// No action is taken twice in one reconcile, which is what makes a reconcile end.
+    attempted: BTreeSet<(Id, Purpose)>,
+    /// The write that failed. After it, only what protects data or stops pods is still tried.
+    pub failure: Option<Failure>,
+    /// Says which object keeps being changed back, if one does.
+    pub contended: Option<String>,
+}
+
+impl Progress {
+    pub fn attempt(&mut self, action: &Action) {
+        self.attempted.insert(action.key());
+    }
+
+    fn pending(&self, mut actions: Vec<Action>) -> Vec<Action> {
+        actions.retain(|action| !self.attempted.contains(&action.key()));
+        actions
+    }
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The API server will not take a child as it is.
+    Refused(String),
+    /// Trying again may help.
+    Transient(String),
+}
+
+#[derive(Debug)]
+pub enum Next {
+    /// Perform these in order, and ask again.
+    Perform(Vec<Action>),
+    Report(Box<Report>),
+    /// There is nothing to do or to say.
+    Nothing,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub status: ComponentStatus,
+    pub health: Health,
+    /// Whether the condition `Skipped` is set.
+    pub skipped: bool,
+    /// When to look again although nothing has changed.
+    pub after: Option<Duration>,
+}
+
+/// Whether the Component's own labels, annotations and finalizer are kept current.
+pub fn keeps_metadata(subject: &Subject<'_>) -> bool {
+    !subject.skipped() && !subject.component.terminating() && !namespace_is_terminating(subject)
+}
+
+fn namespace_is_terminating(subject: &Subject<'_>) -> bool {
+    subject.observed.namespace(&subject.id.namespace).is_some_and(|namespace| namespace.terminating)
+}
+
+pub fn reads(subject: &Subject<'_>, planned: &Result<Plan, Problems>) -> Reads {
+    let observed = subject.observed;
+    let workload = observed.workload(&subject.id);
+    let mut reads = Reads::default();
+    if subject.component.terminating() {
+        // An owner reference that was added a moment ago would take retained data with the workload.
+        if workload.is_some_and(|workload| !workload.terminating) {
+            let children = observed.children(&subject.id);
+            reads.fresh = children.iter().filter(|child| is_retained(child)).map(|child| child.id.clone()).collect();
+        }
+        return reads;
+    }
+    let Ok(plan) = planned else {
+        let live = workload.as_deref().and_then(Existing::workload);
+        reads.sources.extend(live.into_iter().flat_map(|live| live.sources.ids(&subject.id.namespace)));
+        return reads;
+    };
+    let is_yet_to_be_made = |id: &Id| plan.children.iter().any(|child| child.id == *id) && observed.get(id).is_none();
+    reads.sources = reload::sources(plan).iter().map(|source| source.id.clone()).collect();
+    reads.sources.retain(|id| !is_yet_to_be_made(id));
+    if plan.single_writer {
+        reads.replica_sets = replica_sets_left(&subject.id, observed);
+    }
+    reads
+}
+
+pub fn next(subject: &Subject<'_>, planned: &Result<Plan, Problems>, inputs: &Inputs<'_>) -> Next {
+    let progress = inputs.progress;
+    // Retained data is looked after whatever state its Component is in.
+    let protection = progress.pending(data::protect(&subject.id, subject.observed));
+    if !protection.is_empty() {
+        return Next::Perform(protection);
+    }
+    if subject.component.terminating() {
+        return finalize(subject, progress);
+    }
+    if namespace_is_terminating(subject) {
+        return Next::Nothing;
+    }
+
+    let mut actions = match (planned, &progress.failure) {
+        (Ok(plan), None) => converge::to_plan(subject, plan, inputs),
+        (Ok(_), Some(_)) => progress.pending(converge::resize_only(subject)),
+        (Err(_), _) => progress.pending(converge::keep_last_good(subject, &inputs.digests)),
+    };
+    if !subject.skipped() && !actions.is_empty() {
+        return Next::Perform(actions);
+    }
+    // A label that this release would add is not worth reporting as a difference.
+    actions.retain(|action| action.key().1 != Purpose::Category);
+    let left_alone = actions.first().map(|action| action.key().0);
+
+    let health = match (planned, &progress.failure, &left_alone, &progress.contended) {
+        (Err(problems), ..) => readiness::unplanned_with_children(subject, problems),
+        (_, Some(Failure::Refused(message)), ..) => Reason::Invalid.stalled(message),
+        (_, Some(Failure::Transient(message)), ..) => Reason::Progressing.reconciling(message),
+        (_, _, Some(id), _) => Reason::Skipped
+            .reconciling(format!("{id} differs from the plan, and is left alone while {} is set", labels::SKIP)),
+        (.., Some(message)) => Reason::Contended.reconciling(message),
+        (Ok(plan), ..) => readiness::applied(subject, plan),
+    };
+    let runs_the_plan = planned.is_ok() && progress.failure.is_none() && left_alone.is_none();
+    let status = if runs_the_plan { readiness::facts(subject) } else { readiness::facts_of_last_plan(subject) };
+    let after = planned.as_ref().is_err_and(Problems::refuses).then_some(LOOK_AGAIN);
+    Next::Report(Box::new(Report { status, health, skipped: subject.skipped(), after }))
+}
+
+fn finalize(subject: &Subject<'_>, progress: &Progress) -> Next {
+    if !subject.component.finalizers().iter().any(|finalizer| finalizer == labels::COMPONENT_FINALIZER) {
+        return Next::Nothing;
+    }
+    let report = |health| {
+        let status = readiness::facts_of_last_plan(subject);
+        Next::Report(Box::new(Report { status, health, skipped: false, after: None }))
+    };
+    match &progress.failure {
+        Some(Failure::Refused(message)) => return report(Reason::Deleting.stalled(message)),
+        Some(Failure::Transient(message)) => return report(Reason::Deleting.reconciling(message)),
+        None => {}
+    }
+    // A child must not go while it still owns retained data, which the garbage collector would delete with it.
+    if let Some(message) = &progress.contended {
+        return report(Reason::Deleting.reconciling(message));
+    }
+    let (actions, waiting) = match cleanup(subject.component, subject.observed) {
+        Cleanup::Delete(children) => (children.into_iter().map(Action::Delete).collect(), None),
+        Cleanup::Wait { what, strays } => {
+            (strays.into_iter().map(|name| Action::delete_replica_set(&subject.id, name)).collect(), Some(what))
+        }
+        Cleanup::Done => (vec![Action::RemoveFinalizer(subject.id.clone())], None),
+    };
+    let actions = progress.pending(actions);
+    if !actions.is_empty() {
+        return Next::Perform(actions);
+    }
+    waiting.map_or(Next::Nothing, |what| report(Reason::Deleting.reconciling(what)))
+}

@@ -1,0 +1,240 @@
+//! Whether a Component is Ready, and if not, why.
+
+use std::sync::Arc;
+
+use crate::{
+    Cause, Fact, Id, Kind, Plan, Problems, Subject,
+    api::{ComponentStatus, Health, Phase, Reason, Stored},
+    observed::{Existing, Pod, Query, State},
+    quantity::Amount,
+    wording::{count, some_of},
+    workload::{Stuck, WorkloadStatus},
+};
+
+#[cfg(test)]
+mod tests;
+
+pub const WAITING: &str = Reason::WaitingForDependency.as_str();
+pub const PROGRESSING: &str = Reason::Progressing.as_str();
+
+type Pods = [(Id, Arc<Pod>)];
+
+/// Why there is no plan.
+pub fn unplanned(problems: &Problems) -> Health {
+    let message = some_of(problems.obstacles(), "; ");
+    let has = |cause| problems.iter().any(|problem| problem.cause == cause);
+    if has(Cause::TemplateNotFound) {
+        Reason::TemplateNotFound.reconciling(message)
+    } else if has(Cause::KeyLost) {
+        Reason::KeyLost.stalled(message)
+    } else if has(Cause::Conflict) {
+        Reason::Conflict.stalled(message)
+    } else if problems.refuses() {
+        Reason::Invalid.stalled(message)
+    } else {
+        Reason::WaitingForDependency.reconciling(message)
+    }
+}
+
+/// Why there is no plan, and what that means for the children that an earlier plan has left.
+pub(super) fn unplanned_with_children(subject: &Subject<'_>, problems: &Problems) -> Health {
+    let mut health = unplanned(problems);
+    // Only retained children outlive an earlier Component of this name.
+    let has_run = subject.observed.children(&subject.id).iter().any(|child| child.owned_by_component);
+    if subject.observed.workload(&subject.id).is_some() {
+        health.message +=
+            ". Meanwhile its children stay as they are, and one that is edited or deleted is not restored";
+    } else if has_run {
+        health.message += ". It has no Deployment, and none is made meanwhile";
+    }
+    health
+}
+
+/// The dependencies that hold back the workload, each with why. Once it exists, none do.
+pub fn awaited(subject: &Subject<'_>) -> Vec<String> {
+    if subject.observed.workload(&subject.id).is_some() {
+        return Vec::new();
+    }
+    let mut awaited = Vec::new();
+    for name in subject.depends_on() {
+        let Some(sibling) = subject.sibling(&name) else {
+            awaited.push(format!("{name} (does not exist)"));
+            continue;
+        };
+        let health = current_health(&Subject::new(&sibling, subject.observed));
+        let has_pods = sibling.status.as_ref().is_some_and(|status| status.ready_replicas > 0);
+        if health.phase != Phase::Ready || !has_pods {
+            awaited.push(format!("{name} ({})", health.reason));
+        }
+    }
+    awaited
+}
+
+/// The health of a Component whose plan is applied, as far as its dependencies allow.
+pub fn applied(subject: &Subject<'_>, plan: &Plan) -> Health {
+    let observed = subject.observed;
+    let children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
+    if let Some(terminating) = children.iter().find(|child| child.terminating) {
+        return Reason::Progressing.reconciling(held(&terminating.id, &terminating.finalizers));
+    }
+    let workload = children.iter().find_map(|child| child.workload());
+    let mut pods = observed.pods(&Query::Pods(subject.id.clone()));
+    pods.retain(|(_, pod)| pod.terminating || !pod.finished);
+    let wanted = workload.map_or(subject.component.spec.replicas, |workload| Some(workload.wanted));
+    if subject.disabled() || wanted == Some(0) {
+        return idle(subject, workload, &pods);
+    }
+    let Some(workload) = workload else { return not_created(subject, plan, &pods) };
+    if !workload.complete() {
+        return rolling(workload, &pods);
+    }
+    if plan.has(Kind::Service) && !has_ready_endpoint(subject) {
+        return Reason::Progressing.reconciling("its Service has no ready endpoint yet");
+    }
+    if plan.has(Kind::Certificate) && !observed.serves(Kind::Certificate) {
+        let message = "spec.ingress.issuerRef needs cert-manager, which is not installed";
+        return Reason::WaitingForDependency.reconciling(message);
+    }
+    if let Some(health) = children.iter().find_map(|child| not_ready(child)) {
+        return health;
+    }
+    let ready = format!("{} ready", count(workload.wanted.unsigned_abs() as usize, "pod"));
+    Reason::Available.ready(some_of([ready].into_iter().chain(children.iter().filter_map(|c| growing(c))), "; "))
+}
+
+fn idle(subject: &Subject<'_>, workload: Option<&WorkloadStatus>, pods: &Pods) -> Health {
+    if !pods.is_empty() {
+        Reason::Progressing.reconciling(lingering(pods))
+    } else if !workload.is_none_or(WorkloadStatus::complete) {
+        Reason::Progressing.reconciling("scaling to zero")
+    } else if subject.disabled() {
+        Reason::Disabled.ready("its Stack is disabled")
+    } else {
+        Reason::ScaledToZero.ready("no pods are wanted")
+    }
+}
+
+fn not_created(subject: &Subject<'_>, plan: &Plan, pods: &Pods) -> Health {
+    let awaited = awaited(subject);
+    if !awaited.is_empty() {
+        Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", ")))
+    } else if plan.single_writer && !pods.is_empty() {
+        Reason::Progressing.reconciling(format!("{}, since its volume takes only one writer", lingering(pods)))
+    } else {
+        Reason::Progressing.reconciling("its Deployment is about to be created")
+    }
+}
+
+fn rolling(workload: &WorkloadStatus, pods: &Pods) -> Health {
+    if workload.paused {
+        return Reason::Progressing.reconciling("its Deployment is paused; `kubectl rollout resume` goes on");
+    }
+    if !workload.current {
+        return Reason::Progressing.reconciling("rolling out a change");
+    }
+    let terminating: Vec<_> = pods.iter().filter(|(_, pod)| pod.terminating).cloned().collect();
+    let mut health = if let Some((pod, stuck)) = newest_stuck(pods) {
+        Health::reconciling(&stuck.reason, format!("pod {}: {}", pod.name, stuck.message))
+    } else if let Some(stuck) = workload.refused.as_ref().or(workload.overdue.as_ref()) {
+        Health::reconciling(&stuck.reason, &stuck.message)
+    } else if workload.recreates && !terminating.is_empty() {
+        Reason::Progressing.reconciling(lingering(&terminating))
+    } else {
+        let WorkloadStatus { wanted, total, updated, available, .. } = workload;
+        Reason::Progressing.reconciling(format!("{updated} of {wanted} pods updated, {available} of {total} available"))
+    };
+    if workload.overdue.is_some() {
+        health.phase = Phase::Stalled;
+    }
+    health
+}
+
+fn newest_stuck(pods: &Pods) -> Option<(&Id, &Stuck)> {
+    let stuck = pods.iter().filter(|(_, pod)| !pod.terminating).filter_map(|(id, pod)| {
+        let replica = pod.ours.as_ref()?;
+        Some((replica.created, id, replica.stuck.as_ref()?))
+    });
+    stuck.max_by_key(|(created, id, _)| (*created, *id)).map(|(_, id, stuck)| (id, stuck))
+}
+
+fn has_ready_endpoint(subject: &Subject<'_>) -> bool {
+    let slices = subject.observed.find(&Query::Endpoints(subject.id.clone()));
+    slices.iter().any(|id| matches!(subject.observed.get(id), Some(Fact::Endpoints { ready: true, .. })))
+}
+
+/// A child whose own controller says that it is not ready, as cert-manager does of a Certificate with no issuer.
+fn not_ready(child: &Existing) -> Option<Health> {
+    let State::NotReady(why) = &child.state else { return None };
+    let reason = if child.id.kind == Kind::Certificate { Reason::CertificateNotReady } else { Reason::Progressing };
+    Some(reason.reconciling(format!("{} is not ready ({}): {}", child.id, why.reason, why.message)))
+}
+
+/// Pods run on while their volume grows, or fails to, so that is worth a remark and no more.
+fn growing(child: &Existing) -> Option<String> {
+    let State::Claim(claim) = &child.state else { return None };
+    let capacity = claim.capacity.as_ref()?;
+    if Amount::parse(capacity).ok()? >= Amount::parse(&claim.size).ok()? {
+        return None;
+    }
+    Some(format!("{} has {capacity}, and has not grown to {} yet", child.id, claim.size))
+}
+
+/// Says that an object is awaited, and by which finalizers it is held.
+pub fn held(id: &Id, finalizers: &[String]) -> String {
+    if finalizers.is_empty() {
+        return format!("waits for {id} to go");
+    }
+    format!("waits for {id} to go, held by the finalizer {}", finalizers.join(", "))
+}
+
+/// Says that pods are awaited. Those with finalizers come first, as they may never go by themselves.
+pub fn lingering(pods: &[(Id, Arc<Pod>)]) -> String {
+    let mut pods: Vec<_> =
+        pods.iter().map(|(id, pod)| (id, pod.ours.as_ref().map_or(&[][..], |pod| &pod.finalizers))).collect();
+    pods.sort_by_key(|(_, finalizers)| finalizers.is_empty());
+    some_of(pods.into_iter().map(|(id, finalizers)| held(id, finalizers)), "; ")
+}
+
+/// A status with all but its conditions.
+pub fn facts(subject: &Subject<'_>) -> ComponentStatus {
+    let existing = subject.observed.workload(&subject.id);
+    let workload = existing.as_deref().and_then(Existing::workload);
+    ComponentStatus {
+        observed_generation: subject.component.generation(),
+        conditions: Vec::new(),
+        role: subject.role(),
+        version: subject.version().ok().flatten().map(str::to_owned),
+        depends_on: subject.depends_on(),
+        replicas: workload.map_or(0, |workload| workload.wanted),
+        ready_replicas: workload.map_or(0, |workload| workload.ready),
+        template_generation: subject.template.as_ref().map(|blueprint| blueprint.template.generation()),
+        stack_generation: subject.stack.as_ref().map(|stack| stack.generation()),
+        version_set_generation: subject.version_set.as_ref().map(|set| set.generation()),
+    }
+}
+
+/// The status of a Component whose present plan is not applied. Its pods still run the version of the last that was.
+pub(super) fn facts_of_last_plan(subject: &Subject<'_>) -> ComponentStatus {
+    let mut status = facts(subject);
+    if subject.observed.workload(&subject.id).is_some() {
+        status.version = subject.component.status.as_ref().and_then(|last| last.version.clone());
+    }
+    status
+}
+
+/// What a Component's status says, provided that it reflects the present generation of all its inputs.
+pub fn current_health(subject: &Subject<'_>) -> Health {
+    let generations = |status: &ComponentStatus| {
+        (status.observed_generation, status.template_generation, status.stack_generation, status.version_set_generation)
+    };
+    let status = subject.component.status.as_ref();
+    let reported = status.and_then(|status| Health::of(&status.conditions));
+    if subject.component.terminating() {
+        let deleting = reported.filter(|health| health.is(Reason::Deleting));
+        return deleting.unwrap_or_else(|| Reason::Deleting.reconciling("is being deleted"));
+    }
+    match reported {
+        Some(health) if status.map(generations) == Some(generations(&facts(subject))) => health,
+        _ => Reason::Progressing.reconciling("the latest change is not applied yet"),
+    }
+}

@@ -1,0 +1,68 @@
+//! What a Template and a VersionSet report, and when a Template may go.
+
+use crate::{
+    Blueprint, Id, Kind, Observed, Problems,
+    api::{Health, Reason, Stored, TemplateStatus, VersionSet, VersionSetStatus},
+    observed::Query,
+    wording::{NAMED, count, some_of},
+};
+
+/// The status without its conditions, and what they should say. Returns none for a Template that is being deleted and
+/// that no Component uses any more, which may go.
+pub fn status(blueprint: &Blueprint, observed: &dyn Observed) -> Option<(TemplateStatus, Health)> {
+    let template = &blueprint.template;
+    let mut users = observed.find(&Query::Referring(Kind::Template.id_of(template)));
+    users.retain(|user| user.kind == Kind::Component);
+    let mut status = TemplateStatus {
+        observed_generation: template.generation(),
+        components: users.len().try_into().unwrap_or(i64::MAX),
+        ..TemplateStatus::default()
+    };
+    if !template.terminating() {
+        return Some((status, validity(&blueprint.problems)));
+    }
+    if users.is_empty() {
+        return None;
+    }
+    status.held_by = users.iter().take(NAMED).map(Id::qualified).collect();
+    let names = some_of(users.iter().map(Id::qualified), ", ");
+    Some((status, Reason::InUse.reconciling(format!("waits for {} to go: {names}", count(users.len(), "Component")))))
+}
+
+/// `problems` is what admission has to say of the VersionSet.
+pub fn version_set_status(
+    set: &VersionSet,
+    problems: &Problems,
+    observed: &dyn Observed,
+) -> (VersionSetStatus, Health) {
+    let stacks = observed.find(&Query::Referring(Kind::VersionSet.id_of(set))).len().try_into().unwrap_or(i64::MAX);
+    (VersionSetStatus { observed_generation: set.generation(), conditions: Vec::new(), stacks }, validity(problems))
+}
+
+fn validity(problems: &Problems) -> Health {
+    if problems.refuses() {
+        Reason::Invalid.stalled(some_of(problems.refusals(), "; "))
+    } else {
+        Reason::Valid.ready("can be used")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::world::World;
+
+    #[test]
+    fn a_deleted_template_is_held_for_as_long_as_a_component_uses_it() {
+        let template = "
+            kind: Template
+            metadata: {name: t, deletionTimestamp: '2026-01-01T00:00:00Z'}
+            spec: {runtime: {pod: {containers: [{name: a, image: a}]}}}";
+        let status = |world: &World| status(&world.observed().template("t").unwrap(), world.observed());
+        assert_eq!(status(&World::of(template)), None);
+        let used = World::of(template).with("{kind: Component, metadata: {name: web}, spec: {template: t}}");
+        let (status, health) = status(&used).unwrap();
+        assert_eq!(status.held_by, ["shop/web"]);
+        assert_eq!(health, Reason::InUse.reconciling("waits for 1 Component to go: shop/web"));
+    }
+}
