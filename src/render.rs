@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 use stackgate_model::decide::children::Manifest;
 use stackgate_model::plan::{Child, Object};
-use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, Subject, plan};
+use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, ResolvedComponent, plan};
 
 use crate::check::{self, Diagnostic, Input, InputArgs, Report};
 use crate::output::{one_line, print, wants_colour};
@@ -62,9 +62,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         writeln!(io::stderr(), "warning: {why}, so there is nothing to render")?;
     }
     for (name, component, plan) in &plans {
-        let subject = Subject::new(component, observed);
+        let resolved = ResolvedComponent::new(component, observed);
         for child in &plan.children {
-            let mut manifest = Manifest::of(child, plan, &subject, None).body;
+            let mut manifest = Manifest::of(child, plan, &resolved, None).body;
             show_as_text(&mut manifest, child, plan, args.show_secrets);
             let yaml = to_yaml(&manifest)?;
             print(&format!("---\n# For {name}\n{yaml}"))?;

@@ -98,8 +98,9 @@ pub fn run(rounds: usize) {
         (cluster.client(), post(&path, &component(namespace, "storefront")))
     });
     let path = "/apis/apps/v1/namespaces/plain/deployments/storefront?dryRun=All&fieldManager=bare";
-    let trial = request("PATCH", path, "application/apply-patch+yaml", &json!(planned(&object).deployment()));
-    let requests = [nothing, replay, without, with, (cluster.stackgate.account().client(), trial)];
+    let preflight_deployment =
+        request("PATCH", path, "application/apply-patch+yaml", &json!(planned(&object).deployment()));
+    let requests = [nothing, replay, without, with, (cluster.stackgate.account().client(), preflight_deployment)];
     let (mut p50, mut p99) = <([Samples; 5], [Samples; 5])>::default();
     latencies(&requests, APPLIES / 5);
     for _ in 0..rounds {
@@ -108,12 +109,12 @@ pub fn run(rounds: usize) {
             p99[who].push(samples.percentile(99));
         }
     }
-    let [nothing, replay, without, with, trial] = p50.map(|samples| samples.median());
+    let [nothing, replay, without, with, preflight_deployment] = p50.map(|samples| samples.median());
     relative("dry-run create, preflight off, p50", "ms", without, nothing, Target::AtMost(1.15));
     relative("the same, p99", "ms", p99[2].median(), p99[0].median(), Target::AtMost(1.3));
     relative("a webhook that only replays Stackgate's patch, p50", "ms", replay, nothing, Target::None);
     relative("dry-run create with preflight, p50", "ms", with, nothing, Target::AtMost(1.7));
-    relative("the Deployment's dry run alone, p50", "ms", trial, nothing, Target::None);
+    relative("the Deployment's dry run alone, p50", "ms", preflight_deployment, nothing, Target::None);
 
     let mut rates = <[Samples; 2]>::default();
     for _ in 0..rounds {

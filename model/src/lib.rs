@@ -1,21 +1,22 @@
 //! What Stackgate's objects mean. This crate has no client, clock or I/O.
 //!
 //! ```text
-//! Template ──▶ Blueprint ─┐                            ┌─▶ admission: refuse, warn or admit
-//! Component ──────────────┼─▶ plan ─▶ Plan | Problems ─┤
-//! the rest ──▶ Observed ──┘                            └─▶ decide: what to write, and what to report
+//! Template ──▶ CompiledTemplate ─┐                            ┌─▶ admission: refuse, warn or admit
+//! Component ─────────────────────┼─▶ plan ─▶ Plan | Problems ─┤
+//! the rest ──▶ Observed ─────────┘                            └─▶ decide: what to write, and what to report
 //! ```
 
 pub mod admission;
 pub mod api;
-mod blueprint;
 mod bulk;
+mod compat;
 pub mod decide;
 pub mod explain;
 pub mod field;
 mod kind;
 pub mod labels;
 pub mod language;
+pub mod metadata;
 pub mod monitors;
 pub mod observed;
 pub mod overview;
@@ -23,18 +24,20 @@ pub mod plan;
 pub mod problem;
 pub mod quantity;
 pub mod release;
-pub mod stamp;
-mod subject;
+mod resolved;
 pub mod syntax;
+mod template;
 pub mod wording;
 mod workload;
 #[cfg(test)]
 mod world;
 pub mod yaml;
 
-pub use blueprint::Blueprint;
+#[allow(deprecated)]
+pub use compat::{Blueprint, Fact, Subject, stamp};
 pub use kind::{CustomKind, Id, Kind};
-pub use observed::{Fact, Observed, Snapshot};
+pub use observed::{CachedObject, Observed, Snapshot};
 pub use plan::{Plan, plan};
 pub use problem::{Cause, Path, Problem, Problems};
-pub use subject::Subject;
+pub use resolved::ResolvedComponent;
+pub use template::CompiledTemplate;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Kind, Observed, Subject,
-    api::{Component, Health, Phase, Role, Stack, Stored, WorkloadMonitor},
+    Kind, Observed, ResolvedComponent,
+    api::{Component, Health, Phase, Reason, Role, Stack, Stored, WorkloadMonitor},
     decide::readiness::current_health,
     labels,
     observed::Query,
@@ -89,7 +89,7 @@ impl State {
 }
 
 fn pending() -> Health {
-    Health::reconciling("Pending", "Stackgate has not seen the latest change")
+    Reason::Pending.reconciling("Stackgate has not seen the latest change")
 }
 
 /// Returns what an object's conditions say, unless they were written for an earlier generation.
@@ -205,7 +205,7 @@ fn component_health(component: &Component, observed: &dyn Observed, forbidden: &
             status.version_set_generation = None;
         }
     }
-    let health = current_health(&Subject::new(&component, observed));
+    let health = current_health(&ResolvedComponent::new(&component, observed));
     let is_reported = Health::of(component.conditions()).as_ref() == Some(&health);
     if is_reported || component.terminating() { health } else { pending() }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Fact, Id, Kind, Observed, Plan, Problems, Snapshot, admission::judge, api::API_VERSION, api::Component};
+use crate::{
+    CachedObject, Id, Kind, Observed, Plan, Problems, Snapshot, admission::judge, api::API_VERSION, api::Component,
+};
 
 /// Objects need no `apiVersion`, and are in the namespace `shop` unless they name another.
 #[derive(Default)]
@@ -17,8 +19,8 @@ impl World {
     }
 
     pub fn with(mut self, yaml: &str) -> Self {
-        for (id, fact) in yaml.split("---").map(|document| self.read(document)).collect::<Vec<_>>() {
-            self.0.insert(id, fact, 0);
+        for (id, cached) in yaml.split("---").map(|document| self.read(document)).collect::<Vec<_>>() {
+            self.0.insert(id, cached, 0);
         }
         self
     }
@@ -28,7 +30,7 @@ impl World {
     }
 
     /// Reads one object, without adding it.
-    pub fn read(&self, yaml: &str) -> (Id, Fact) {
+    pub fn read(&self, yaml: &str) -> (Id, CachedObject) {
         let mut object: Value = serde_saphyr::from_str(yaml).unwrap_or_else(|error| panic!("{error}"));
         let kind = Kind::ALL.iter().find(|kind| object["kind"] == kind.name()).expect("a known kind");
         let metadata = &object["metadata"];
@@ -37,8 +39,8 @@ impl World {
             object["metadata"]["namespace"] = (*id.namespace).into();
         }
         object["apiVersion"] = API_VERSION.into();
-        let fact = Fact::read(&id, &object.to_string(), self.0.install()).unwrap();
-        (id, fact)
+        let cached = CachedObject::read(&id, &object.to_string(), self.0.install()).unwrap();
+        (id, cached)
     }
 
     pub fn component(&self, name: &str) -> Arc<Component> {

@@ -16,7 +16,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use stackgate_model::{
-    Fact, Id, Kind, Observed, Snapshot,
+    CachedObject, Id, Kind, Observed, Snapshot,
     api::Selector,
     observed::{Install, Pod, Query},
 };
@@ -54,8 +54,8 @@ struct Progress {
 pub enum Change {
     Object {
         id: Id,
-        old: Option<Fact>,
-        new: Option<Fact>,
+        old: Option<CachedObject>,
+        new: Option<CachedObject>,
     },
     /// Another project's CRD was installed or removed.
     Served(Kind),
@@ -103,44 +103,51 @@ impl Caches {
 
     /// Takes in the answer to a request that was sent at `asked`, so that the next decision does not wait for the
     /// watch, and nothing is written twice.
-    pub fn learn(&self, id: &Id, json: &str, asked: Instant) -> Option<Fact> {
+    pub fn learn(&self, id: &Id, json: &str, asked: Instant) -> Option<CachedObject> {
         let version = serde_json::from_str::<Head>(json).ok()?.version();
-        let fact = Fact::read(id, json, &self.install).ok()?;
+        let cached = CachedObject::read(id, json, &self.install).ok()?;
         let mut state = self.state.write();
         if asked < state.reset_at {
             return None;
         }
-        let progress = state.progress.get(&Reflector::of(id.kind, &fact))?;
+        let progress = state.progress.get(&Reflector::of(id.kind, &cached))?;
         let is_news = match state.snapshot.entry(id) {
             Some((_, known)) => *known < version,
             // If the reflector is further on, or has listed since, it may already have seen the object go.
             None => progress.version < version && progress.listed_at <= asked,
         };
         if is_news {
-            self.insert(&mut state, id.clone(), fact.clone(), version);
+            self.insert(&mut state, id.clone(), cached.clone(), version);
         }
-        Some(fact)
+        Some(cached)
     }
 
     /// Stores an object from a list or a watch. It is decoded, by `read`, only if it is news.
-    fn store(&self, reflector: Reflector, id: Id, version: u64, listed: bool, read: impl FnOnce(&Id) -> Option<Fact>) {
+    fn store(
+        &self,
+        reflector: Reflector,
+        id: Id,
+        version: u64,
+        listed: bool,
+        read: impl FnOnce(&Id) -> Option<CachedObject>,
+    ) {
         let is_news = |state: &State| match state.snapshot.entry(&id) {
             // An object that gains or loses our label leaves one reflector and joins the other at the same version.
-            Some((fact, known)) if Reflector::of(id.kind, fact) != reflector => *known <= version,
+            Some((cached, known)) if Reflector::of(id.kind, cached) != reflector => *known <= version,
             // A list wins even if it is older, since its watch will bring all that came after it.
             Some((_, known)) if listed => *known != version,
             Some((_, known)) => *known < version,
             None => true,
         };
         let worth_reading = is_news(&self.state.read());
-        let fact = if worth_reading { read(&id) } else { None };
+        let cached = if worth_reading { read(&id) } else { None };
         let mut state = self.state.write();
         state.advance(reflector, version);
         // An answer may have been learnt while the lock was free.
-        if let Some(fact) = fact
+        if let Some(cached) = cached
             && is_news(&state)
         {
-            self.insert(&mut state, id, fact, version);
+            self.insert(&mut state, id, cached, version);
         }
     }
 
@@ -148,8 +155,8 @@ impl Caches {
     fn delete(&self, reflector: Reflector, id: Id, version: u64) {
         let mut state = self.state.write();
         state.advance(reflector, version);
-        if let Some((fact, known)) = state.snapshot.entry(&id)
-            && Reflector::of(id.kind, fact) == reflector
+        if let Some((cached, known)) = state.snapshot.entry(&id)
+            && Reflector::of(id.kind, cached) == reflector
             && *known <= version
         {
             self.remove(&mut state, id);
@@ -164,8 +171,8 @@ impl Caches {
 
     fn remove_unlisted(&self, state: &mut State, reflector: Reflector, list: &List) {
         for id in state.snapshot.find(&Query::All(reflector.kind)) {
-            let Some((fact, _)) = state.snapshot.entry(&id) else { continue };
-            if Reflector::of(id.kind, fact) == reflector && !list.ids.contains(&id) {
+            let Some((cached, _)) = state.snapshot.entry(&id) else { continue };
+            if Reflector::of(id.kind, cached) == reflector && !list.ids.contains(&id) {
                 self.remove(state, id);
             }
         }
@@ -190,8 +197,8 @@ impl Caches {
         state.reset_at = Instant::now();
         for kind in Kind::ALL {
             for id in state.snapshot.find(&Query::All(*kind)) {
-                if let Some(fact) = state.snapshot.get(&id) {
-                    state.snapshot.insert(id, fact, 0);
+                if let Some(cached) = state.snapshot.get(&id) {
+                    state.snapshot.insert(id, cached, 0);
                 }
             }
         }
@@ -204,9 +211,9 @@ impl Caches {
         }
     }
 
-    fn insert(&self, state: &mut State, id: Id, fact: Fact, version: u64) {
-        let old = state.snapshot.insert(id.clone(), fact.clone(), version);
-        self.announce(&Change::Object { id, old, new: Some(fact) });
+    fn insert(&self, state: &mut State, id: Id, cached: CachedObject, version: u64) {
+        let old = state.snapshot.insert(id.clone(), cached.clone(), version);
+        self.announce(&Change::Object { id, old, new: Some(cached) });
     }
 
     fn remove(&self, state: &mut State, id: Id) {
@@ -232,7 +239,7 @@ impl Observed for Caches {
         &self.install
     }
 
-    fn get(&self, id: &Id) -> Option<Fact> {
+    fn get(&self, id: &Id) -> Option<CachedObject> {
         self.state.read().snapshot.get(id)
     }
 

@@ -15,7 +15,7 @@ use kube::{
         watcher::{self, DefaultBackoff, Event, watcher},
     },
 };
-use stackgate_model::{Fact, Id, Kind, labels};
+use stackgate_model::{CachedObject, Id, Kind, labels};
 use tokio::sync::watch;
 use tracing::{Instrument, info, warn};
 
@@ -51,9 +51,9 @@ impl Reflector {
         ours.chain(foreign)
     }
 
-    /// The reflector that delivers such a fact.
-    pub fn of(kind: Kind, fact: &Fact) -> Self {
-        Self { kind, foreign: matches!(fact, Fact::Foreign) }
+    /// The reflector that delivers such an object.
+    pub fn of(kind: Kind, cached: &CachedObject) -> Self {
+        Self { kind, foreign: matches!(cached, CachedObject::Foreign) }
     }
 
     /// Whether the kind comes from a CRD that may be installed or removed at any time.
@@ -157,11 +157,11 @@ impl Reflector {
         self.kind.id(&metadata.namespace, &metadata.name)
     }
 
-    fn read(self, id: &Id, object: &Object, caches: &Caches) -> Option<Fact> {
+    fn read(self, id: &Id, object: &Object, caches: &Caches) -> Option<CachedObject> {
         if self.foreign {
-            return Some(Fact::Foreign);
+            return Some(CachedObject::Foreign);
         }
-        Fact::read(id, object.json.get(), &caches.install)
+        CachedObject::read(id, object.json.get(), &caches.install)
             // The error could quote a value, so only its place is logged.
             .inspect_err(|error| warn!(object = id.qualified(), column = error.column(), "cannot be read"))
             .ok()

@@ -185,8 +185,8 @@ impl Input {
         const LAST_APPLIED: &[&str] = &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
         let spec = document.get("spec");
         if let Some(template) = spec.and_then(|spec| spec.text("template")) {
-            let plain = (&self.snapshot as &dyn Observed).template(template).is_some_and(|blueprint| {
-                let spec = &blueprint.template.spec;
+            let plain = (&self.snapshot as &dyn Observed).template(template).is_some_and(|compiled| {
+                let spec = &compiled.template.spec;
                 spec.unreadable.is_none() && spec.config.as_ref().is_none_or(|config| !config.secret)
             });
             return if plain { &[] } else { &[&["spec", "config"], &["spec", "variables"], LAST_APPLIED] };

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stackgate_model::admission::{Judgement, judge};
 use stackgate_model::api::API_VERSION;
-use stackgate_model::{Cause, Fact, Kind, Observed, Path, Problem, Problems};
+use stackgate_model::{CachedObject, Cause, Kind, Observed, Path, Problem, Problems};
 
 pub use self::diagnostic::{Diagnostic, Report};
 pub use self::input::{Input, InputArgs, Object};
@@ -69,11 +69,11 @@ pub fn diagnose(input: &Input) -> Result<Vec<Diagnostic>> {
 
 fn admit(object: &Object, observed: &dyn Observed) -> Result<Problems> {
     let Some(kind) = Kind::of(API_VERSION, object.name.kind) else { return Ok(Problems::default()) };
-    let fact = Fact::read(&object.name.id(kind), &object.json, observed.install())?;
-    let Judgement { problems, .. } = judge(&fact, None, observed);
+    let cached = CachedObject::read(&object.name.id(kind), &object.json, observed.install())?;
+    let Judgement { problems, .. } = judge(&cached, None, observed);
     // A broken Template is reported where it stands, and not again for each of its Components.
-    let broken_template = matches!(&fact, Fact::Component(component)
-        if observed.template(&component.spec.template).is_some_and(|blueprint| blueprint.problems.refuses()));
+    let broken_template = matches!(&cached, CachedObject::Component(component)
+        if observed.template(&component.spec.template).is_some_and(|compiled| compiled.problems.refuses()));
     let is_news = |problem: &Problem| !(broken_template && problem.path == Path::new("spec.template"));
     Ok(problems.into_iter().filter(is_news).collect())
 }

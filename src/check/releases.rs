@@ -7,7 +7,7 @@ use serde_json::json;
 use stackgate_model::observed::{Content, HelmRelease, Overlay};
 use stackgate_model::plan::Child;
 use stackgate_model::release::{self, Contents};
-use stackgate_model::{Cause, Fact, Id, Kind, Observed, Path, Problems};
+use stackgate_model::{CachedObject, Cause, Id, Kind, Observed, Path, Problems};
 
 use crate::files::Node;
 
@@ -36,7 +36,7 @@ pub fn judge<'a>(documents: &'a BTreeMap<Id, Document>, observed: &dyn Observed)
         if template.problems.refuses() {
             continue;
         }
-        let Fact::HelmRelease(release) = once_installed(&release, document, observed)? else { continue };
+        let CachedObject::HelmRelease(release) = once_installed(&release, document, observed)? else { continue };
         let mut problems = Problems::default();
         let contents = contents(&release, documents, observed, &mut problems);
         let mut monitors = Vec::new();
@@ -50,8 +50,8 @@ pub fn judge<'a>(documents: &'a BTreeMap<Id, Document>, observed: &dyn Observed)
             }
         }
         for monitor in &monitors {
-            let fact = Fact::read(&monitor.id, &serde_json::to_string(&monitor.object)?, observed.install())?;
-            created.insert(monitor.id.clone(), Some(fact));
+            let cached = CachedObject::read(&monitor.id, &serde_json::to_string(&monitor.object)?, observed.install())?;
+            created.insert(monitor.id.clone(), Some(cached));
         }
         judged.push(JudgedRelease { id: id.clone(), document, monitors, problems });
     }
@@ -59,7 +59,7 @@ pub fn judge<'a>(documents: &'a BTreeMap<Id, Document>, observed: &dyn Observed)
 }
 
 /// Gives a release the status that Flux would write, since monitors in another namespace wait for an install there.
-fn once_installed(release: &HelmRelease, document: &Document, observed: &dyn Observed) -> Result<Fact> {
+fn once_installed(release: &HelmRelease, document: &Document, observed: &dyn Observed) -> Result<CachedObject> {
     let mut object = document.node.to_json();
     if release.deployed().is_none() {
         let (chart, _) = release.chart();
@@ -72,7 +72,7 @@ fn once_installed(release: &HelmRelease, document: &Document, observed: &dyn Obs
         });
         object["status"] = json!({"history": [install]});
     }
-    Ok(Fact::read(&release.id, &object.to_string(), observed.install())?)
+    Ok(CachedObject::read(&release.id, &object.to_string(), observed.install())?)
 }
 
 /// Whether a chart's version is one version, such as `1.2.3-rc.1`, rather than a range such as `1.x` or `>=1.2.3`.

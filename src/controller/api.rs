@@ -15,11 +15,11 @@ use kube::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 use stackgate_model::{
-    Fact, Id, Kind, Observed,
+    CachedObject, Id, Kind, Observed,
     api::{Component, Stored},
     decide::children::{Manifest, apply_patch},
     labels,
-    observed::Existing,
+    observed::LiveChild,
 };
 
 use super::throttle::{Throttle, Verb};
@@ -177,13 +177,13 @@ impl Api {
     }
 
     /// A forced server-side apply, which returns the object as it then is. The caller throttles it.
-    pub async fn apply(&self, id: &Id, object: &Value) -> Result<Option<Fact>, Error> {
+    pub async fn apply(&self, id: &Id, object: &Value) -> Result<Option<CachedObject>, Error> {
         let request = apply_request(id, object, &PatchParams::apply(labels::STACKGATE).force());
         self.exchange("apply", id, request).await.map(|(_, applied)| applied)
     }
 
     /// Whether applying the manifest would replace a workload's pods, as a dry run shows.
-    pub async fn replaces_pods(&self, manifest: &Manifest, existing: &Existing) -> Result<bool, Error> {
+    pub async fn replaces_pods(&self, manifest: &Manifest, existing: &LiveChild) -> Result<bool, Error> {
         let id = &manifest.id;
         let request = apply_request(id, &manifest.body, &PatchParams::apply(labels::STACKGATE).force().dry_run());
         let json = match self.send("apply", id, request).await {
@@ -191,9 +191,9 @@ impl Api {
             Err(Error::Refused { .. }) => return Ok(true),
             result => result?,
         };
-        let pods = |child: &Existing| child.workload().map(|workload| workload.pod_template_hash);
-        let after = Fact::read(id, &json, self.caches.install());
-        Ok(matches!(after, Ok(Fact::Child(after)) if pods(&after) != pods(existing)))
+        let pods = |child: &LiveChild| child.workload().map(|workload| workload.pod_template_hash);
+        let after = CachedObject::read(id, &json, self.caches.install());
+        Ok(matches!(after, Ok(CachedObject::Child(after)) if pods(&after) != pods(existing)))
     }
 
     /// A JSON merge patch. A `resourceVersion` or `uid` in its metadata is a precondition.
@@ -264,11 +264,16 @@ impl Api {
         }
     }
 
-    async fn exchange(&self, action: &'static str, id: &Id, request: Request) -> Result<(String, Option<Fact>), Error> {
+    async fn exchange(
+        &self,
+        action: &'static str,
+        id: &Id,
+        request: Request,
+    ) -> Result<(String, Option<CachedObject>), Error> {
         let asked = Instant::now();
         let json = self.send(action, id, request).await?;
-        let fact = self.caches.learn(id, &json, asked);
-        Ok((json, fact))
+        let cached = self.caches.learn(id, &json, asked);
+        Ok((json, cached))
     }
 
     async fn send(&self, action: &'static str, id: &Id, request: Request) -> Result<String, Error> {

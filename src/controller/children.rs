@@ -9,10 +9,10 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use stackgate_model::{
-    Fact, Id,
+    CachedObject, Id,
     decide::children::{Manifest, Takeover},
     labels,
-    observed::Existing,
+    observed::LiveChild,
 };
 
 use super::{
@@ -27,11 +27,11 @@ use super::{
 pub struct Rewritten(Mutex<HashMap<Id, u64>>);
 
 impl Rewritten {
-    fn pair(manifest: &Manifest, existing: &Existing) -> u64 {
+    fn pair(manifest: &Manifest, existing: &LiveChild) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one((manifest.enforced(), &existing.fields, &existing.owner))
     }
 
-    pub fn contains(&self, manifest: &Manifest, existing: &Existing) -> bool {
+    pub fn contains(&self, manifest: &Manifest, existing: &LiveChild) -> bool {
         let known = self.0.lock().get(&manifest.id).copied();
         known.is_some_and(|known| known == Self::pair(manifest, existing))
     }
@@ -46,7 +46,7 @@ pub struct Children<'a> {
     pub context: &'a Context,
     pub api: Api,
     /// Whether an existing object is this owner's.
-    pub owns: &'a (dyn Fn(&Existing) -> bool + Sync),
+    pub owns: &'a (dyn Fn(&LiveChild) -> bool + Sync),
 }
 
 impl Children<'_> {
@@ -54,7 +54,7 @@ impl Children<'_> {
     pub async fn ensure(&self, manifest: &Manifest) -> Result<(), Error> {
         let existing = match self.context.observed().get(&manifest.id) {
             None => None,
-            Some(Fact::Child(existing)) if (self.owns)(&existing) => Some(existing),
+            Some(CachedObject::Child(existing)) if (self.owns)(&existing) => Some(existing),
             // Someone else's object has appeared since the owner looked.
             Some(_) => return Err(Error::Stale(manifest.id.clone())),
         };
@@ -70,7 +70,7 @@ impl Children<'_> {
 
     /// Applies the manifest to exactly the object that was looked at, or creates one. Returns the field managers whose
     /// changes that has reverted.
-    pub async fn apply(&self, manifest: &Manifest, existing: Option<&Existing>) -> Result<Vec<String>, Error> {
+    pub async fn apply(&self, manifest: &Manifest, existing: Option<&LiveChild>) -> Result<Vec<String>, Error> {
         let write = async {
             match existing {
                 Some(existing) => self.update(manifest, existing).await,
@@ -81,7 +81,7 @@ impl Children<'_> {
         self.api.throttled(&manifest.id, Verb::Apply, manifest.enforced(), write).await
     }
 
-    async fn update(&self, manifest: &Manifest, existing: &Existing) -> Result<Vec<String>, Error> {
+    async fn update(&self, manifest: &Manifest, existing: &LiveChild) -> Result<Vec<String>, Error> {
         let id = &manifest.id;
         let mut version = existing.resource_version.clone();
         let mut overridden = Vec::new();
@@ -114,7 +114,7 @@ impl Children<'_> {
     async fn send(&self, manifest: &Manifest, resource_version: &str) -> Result<(), Error> {
         let mut body = manifest.body.clone();
         body["metadata"]["resourceVersion"] = resource_version.into();
-        if let Some(Fact::Child(applied)) = self.api.apply(&manifest.id, &body).await?
+        if let Some(CachedObject::Child(applied)) = self.api.apply(&manifest.id, &body).await?
             && !manifest.is_held_by(&applied)
         {
             self.context.rewritten.0.lock().insert(manifest.id.clone(), Rewritten::pair(manifest, &applied));
@@ -122,7 +122,7 @@ impl Children<'_> {
         Ok(())
     }
 
-    pub async fn delete(&self, children: &[Arc<Existing>]) -> Result<(), Error> {
+    pub async fn delete(&self, children: &[Arc<LiveChild>]) -> Result<(), Error> {
         for child in children {
             self.api.delete(&child.id, &child.uid, Some(&child.resource_version)).await?;
         }

@@ -9,14 +9,14 @@ use std::{
 use kube::{Resource, runtime::events::EventType};
 use serde::de::IgnoredAny;
 use stackgate_model::{
-    Fact, Id, Plan, Problems, Subject,
+    CachedObject, Id, Plan, Problems, ResolvedComponent,
     api::{Health, Reason, Stored},
     decide::{
         children::{Digests, Manifest},
         component::{self as decide, Action, Failure, Inputs, KeyValue, Progress, Purpose},
     },
     labels,
-    observed::{Existing, Query},
+    observed::{LiveChild, Query},
     plan::plan_after,
 };
 
@@ -31,22 +31,22 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
         }
         return Ok(Next::OnChange);
     };
-    let subject = Subject::new(&component, context.observed());
-    let owns = |existing: &Existing| existing.component.as_ref() == Some(id);
-    let children = Children { context, api: context.api.with_intent(intent(&subject)), owns: &owns };
-    let mut pass = Pass { children, subject: &subject, progress: Progress::default(), error: None, wait: None };
+    let resolved = ResolvedComponent::new(&component, context.observed());
+    let owns = |existing: &LiveChild| existing.component.as_ref() == Some(id);
+    let children = Children { context, api: context.api.with_intent(intent(&resolved)), owns: &owns };
+    let mut pass = Pass { children, resolved: &resolved, progress: Progress::default(), error: None, wait: None };
     pass.recall_contention();
-    if decide::keeps_metadata(&subject) {
-        let stamped = context.stamp(id, &*component, &Fact::Component(component.clone())).await;
-        pass.note(stamped, None)?;
+    if decide::keeps_metadata(&resolved) {
+        let updated = context.update_metadata(id, &*component, &CachedObject::Component(component.clone())).await;
+        pass.note(updated, None)?;
     }
 
     let report = loop {
-        let planned = plan_after(None, &subject);
+        let planned = plan_after(None, &resolved);
         let (digests, replica_sets) = pass.observe(&planned).await?;
-        let is_rewritten = |manifest: &Manifest, existing: &Existing| context.rewritten.contains(manifest, existing);
+        let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);
         let inputs = Inputs { digests, replica_sets, is_rewritten: &is_rewritten, progress: &pass.progress };
-        match decide::next(&subject, &planned, &inputs) {
+        match decide::next(&resolved, &planned, &inputs) {
             decide::Next::Perform(actions) => pass.perform_all(&actions).await?,
             decide::Next::Report(report) => break report,
             decide::Next::Nothing => return pass.end(None),
@@ -57,20 +57,20 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
 }
 
 /// Changes whenever someone edits the Component or one of its inputs.
-fn intent(subject: &Subject<'_>) -> u64 {
+fn intent(resolved: &ResolvedComponent<'_>) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((
-        subject.component.uid(),
-        subject.component.generation(),
-        subject.template.as_ref().map(|compiled| compiled.template.generation()),
-        subject.stack.as_ref().map(|stack| stack.generation()),
-        subject.version_set.as_ref().map(|set| set.generation()),
+        resolved.component.uid(),
+        resolved.component.generation(),
+        resolved.template.as_ref().map(|compiled| compiled.template.generation()),
+        resolved.stack.as_ref().map(|stack| stack.generation()),
+        resolved.version_set.as_ref().map(|set| set.generation()),
     ))
 }
 
 /// One reconcile.
 struct Pass<'a> {
     children: Children<'a>,
-    subject: &'a Subject<'a>,
+    resolved: &'a ResolvedComponent<'a>,
     progress: Progress,
     /// The first request that failed.
     error: Option<Error>,
@@ -87,8 +87,8 @@ impl<'a> Pass<'a> {
         let context = self.children.context;
         let mut digests = Digests { key: &context.digests.key, sources: BTreeMap::new() };
         let mut replica_sets = BTreeMap::new();
-        let reads = decide::reads(self.subject, planned);
-        let namespace = &self.subject.id.namespace;
+        let reads = decide::reads(self.resolved, planned);
+        let namespace = &self.resolved.id.namespace;
         let read = async {
             for id in reads.fresh {
                 context.api.get::<IgnoredAny>(&id).await?;
@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
             Action::Delete(child) => self.children.delete(std::slice::from_ref(child)).await?,
             Action::DeleteReplicaSet { deployment, name } => api.delete_replica_set(deployment, name).await?,
             Action::RemoveFinalizer(id) => {
-                self.children.context.release(id, self.subject.component, labels::COMPONENT_FINALIZER).await?;
+                self.children.context.release(id, self.resolved.component, labels::COMPONENT_FINALIZER).await?;
             }
         }
         Ok(())
@@ -193,18 +193,18 @@ impl<'a> Pass<'a> {
 
     /// Keeps the status from turning Ready for the moment between a write and its being changed back.
     fn recall_contention(&mut self) {
-        let Some(last) = Health::of(self.subject.component.conditions()) else { return };
-        if !last.is(Reason::Contended) || self.subject.component.terminating() {
+        let Some(last) = Health::of(self.resolved.component.conditions()) else { return };
+        if !last.is(Reason::Contended) || self.resolved.component.terminating() {
             return;
         }
-        let children = self.subject.observed.find(&Query::Children(self.subject.id.clone()));
+        let children = self.resolved.observed.find(&Query::Children(self.resolved.id.clone()));
         if let Some(wait) = children.iter().filter_map(|id| self.children.api.unsettled(id)).max() {
             self.contended(last.message, wait);
         }
     }
 
     async fn event(&self, type_: EventType, reason: Reason, note: &str) {
-        self.children.context.event(&self.subject.component.object_ref(&()), type_, reason.as_str(), note).await;
+        self.children.context.event(&self.resolved.component.object_ref(&()), type_, reason.as_str(), note).await;
     }
 
     fn end(self, after: Option<Duration>) -> Result<Next, Error> {

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use stackgate_model::{
     Id, Kind,
     admission::check_config_digest,
-    api::{ConfigDigest, ConfigDigestStatus, DigestSource, Health, Stored},
-    decide::force::{self, Patch, Rollout},
+    api::{ConfigDigest, ConfigDigestStatus, DigestSource, Health, Reason, Stored},
+    decide::force::{self, ForcedUpgrades, Patch},
     labels,
     wording::{count, some_of},
 };
@@ -67,13 +67,13 @@ async fn advance(
     let last = object.status.clone().unwrap_or_default();
     let problems = check_config_digest(object);
     if problems.refuses() {
-        return (last, Health::stalled("Invalid", some_of(problems.refusals(), "; ")), Ok(Next::OnChange));
+        return (last, Reason::Invalid.stalled(some_of(problems.refusals(), "; ")), Ok(Next::OnChange));
     }
     let mut sources = BTreeMap::new();
     for source in object.spec.sources.iter().map(DigestSource::id) {
         match context.digest(&source).await {
             Ok(digest) => sources.insert(source, digest),
-            Err(error) => return (last, Health::reconciling("SourceUnreadable", error.to_string()), Err(error)),
+            Err(error) => return (last, Reason::SourceUnreadable.reconciling(error.to_string()), Err(error)),
         };
     }
     let digest = force::digest(&context.digests.key, &sources);
@@ -82,27 +82,22 @@ async fn advance(
     } else {
         let wait = context.bursts.remaining(id, &digest, object.spec.quiet_time().unwrap_or_default());
         if !wait.is_zero() {
-            return (
-                last,
-                Health::reconciling("Debouncing", "waits for the sources to be quiet"),
-                Ok(Next::After(wait)),
-            );
+            return (last, Reason::Debouncing.reconciling("waits for the sources to be quiet"), Ok(Next::After(wait)));
         }
     }
     if !context.observed().serves(Kind::HelmRelease) {
-        let health =
-            Health::reconciling("FluxUnavailable", "Flux is not installed, or its HelmReleases cannot be listed");
+        let health = Reason::FluxUnavailable.reconciling("Flux is not installed, or its HelmReleases cannot be listed");
         return (ConfigDigestStatus { digest, ..ConfigDigestStatus::default() }, health, Ok(Next::OnChange));
     }
 
     let now = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
-    let patches = Rollout::new(object, &digest, context.observed(), now).patches(now);
+    let patches = ForcedUpgrades::new(object, &digest, context.observed(), now).patches(now);
     let errors = send(context, object, patches).await;
     let refused = errors.iter().filter(|(_, error)| !error.is_stale());
     let unpatched = refused.map(|(id, error)| (id.clone(), error.to_string())).collect();
-    let rollout = Rollout::new(object, &digest, context.observed(), now);
-    let (status, health) = rollout.status(&unpatched);
-    let next = rollout.next_attempt().map_or(Next::OnChange, Next::After);
+    let upgrades = ForcedUpgrades::new(object, &digest, context.observed(), now);
+    let (status, health) = upgrades.status(&unpatched);
+    let next = upgrades.next_attempt().map_or(Next::OnChange, Next::After);
     (status, health, errors.into_values().next().map_or(Ok(next), Err))
 }
 
@@ -112,7 +107,9 @@ async fn send(context: &Context, object: &ConfigDigest, patches: Vec<Patch>) -> 
         let result = context.api.merge(&patch.release.id, labels::STACKGATE, &patch.body).await;
         if result.is_ok() && patch.forces {
             let note = format!("ConfigDigest {:?} asks for an upgrade", object.name());
-            context.event(&release::reference(&patch.release), EventType::Normal, "UpgradeRequested", &note).await;
+            context
+                .event(&release::reference(&patch.release), EventType::Normal, Reason::UpgradeRequested.as_str(), &note)
+                .await;
         }
         (patch, result)
     };
@@ -127,7 +124,7 @@ async fn send(context: &Context, object: &ConfigDigest, patches: Vec<Patch>) -> 
     }
     if !forced.is_empty() {
         let note = format!("asked Flux to upgrade {}: {}", count(forced.len(), "HelmRelease"), some_of(&forced, ", "));
-        context.event(&object.object_ref(&()), EventType::Normal, "UpgradeRequested", &note).await;
+        context.event(&object.object_ref(&()), EventType::Normal, Reason::UpgradeRequested.as_str(), &note).await;
     }
     errors
 }

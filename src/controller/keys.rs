@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use stackgate_model::{
     decide::{children::Manifest, component::KeyValue},
     labels,
-    observed::{Entries, Existing},
-    plan::Recipe,
+    observed::{Entries, LiveChild},
+    plan::GeneratedKey,
 };
 
 use super::api::{Api, Error};
@@ -15,8 +15,8 @@ use super::api::{Api, Error};
 pub async fn fill(
     api: &Api,
     manifest: &Manifest,
-    existing: Option<&Existing>,
-    key: &Recipe,
+    existing: Option<&LiveChild>,
+    key: &GeneratedKey,
     value: &KeyValue,
 ) -> Result<Manifest, Error> {
     let entry = key.key.entry();
@@ -40,7 +40,7 @@ pub async fn fill(
 }
 
 /// Gives the entries of a key's copy the values that they have in its Secret.
-pub async fn copy(api: &Api, from: &Existing, to: &Existing) -> Result<(), Error> {
+pub async fn copy(api: &Api, from: &LiveChild, to: &LiveChild) -> Result<(), Error> {
     let mut rotated = entries(api, from).await?;
     rotated.retain(|name, value| !value.is_empty() && to.entry(name).is_some());
     let patch = json!({"metadata": {"resourceVersion": to.resource_version}, "data": data(rotated)});
@@ -49,7 +49,7 @@ pub async fn copy(api: &Api, from: &Existing, to: &Existing) -> Result<(), Error
 
 /// The entries of exactly the version that was decided on. If a Secret has just lost its value, the plan has to say
 /// whether that is `KeyLost`.
-async fn entries(api: &Api, secret: &Existing) -> Result<Entries, Error> {
+async fn entries(api: &Api, secret: &LiveChild) -> Result<Entries, Error> {
     match api.content(&secret.id).await? {
         Some(content) if content.version == secret.resource_version.parse().ok() => Ok(content.entries),
         _ => Err(Error::Stale(secret.id.clone())),

@@ -8,15 +8,16 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use stackgate_model::{
     Id, Kind,
+    api::Reason,
     decide::children::Manifest,
-    observed::{Existing, HelmRelease},
+    observed::{HelmRelease, LiveChild},
     release::{self, Attachment, Contents},
     wording::some_of,
 };
 
 use super::{Context, api::Error, children::Children, queue::Next};
 
-pub const CONFLICT: &str = "MonitorConflict";
+pub const CONFLICT: &str = Reason::MonitorConflict.as_str();
 
 /// The releases whose monitors are not as they should be.
 #[derive(Default)]
@@ -56,7 +57,7 @@ pub fn reference(release: &HelmRelease) -> ObjectReference {
 }
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
-    let owns = |existing: &Existing| existing.release.as_ref() == Some(id);
+    let owns = |existing: &LiveChild| existing.release.as_ref() == Some(id);
     let children = Children { context, api: context.api.clone(), owns: &owns };
     let Some(release) = context.observed().release(id) else {
         context.release_problems.clear(id);
@@ -100,7 +101,7 @@ async fn apply(
              that Flux puts on this release's objects",
             release.release_namespace()
         );
-        return Ok((Some(ReleaseProblem { reason: "TargetNamespaceUnconfirmed", note }), Next::Retry));
+        return Ok((Some(ReleaseProblem { reason: Reason::TargetNamespaceUnconfirmed.as_str(), note }), Next::Retry));
     }
     match converge(children, release, attachment).await {
         Ok(()) if attachment.conflicts.is_empty() => Ok((None, Next::OnChange)),
@@ -112,7 +113,7 @@ async fn apply(
         Err(Error::Stale(_)) => Err(Error::Stale(release.id.clone())),
         Err(error) => {
             let note = describe(&error, release);
-            Ok((Some(ReleaseProblem { reason: "MonitorNotWritten", note }), Next::Retry))
+            Ok((Some(ReleaseProblem { reason: Reason::MonitorNotWritten.as_str(), note }), Next::Retry))
         }
     }
 }

@@ -7,29 +7,34 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder};
 use serde_json::{Map, Value, json};
 use stackgate_model::{
-    Fact, Id,
+    CachedObject, Id,
     api::{Health, Stored},
     labels,
-    stamp::{Entry, Stamp},
+    metadata::{Entry, MetadataChanges},
 };
 
 use super::{Context, api::Error};
 
 impl Context {
     /// Brings the labels, annotations and finalizer up to date, whatever the webhook did or someone undid.
-    pub async fn stamp(&self, id: &Id, object: &(impl Stored + Sync), fact: &Fact) -> Result<(), Error> {
-        let stamp = Stamp::of(fact, self.observed());
-        if stamp.is_empty() {
+    pub async fn update_metadata(
+        &self,
+        id: &Id,
+        object: &(impl Stored + Sync),
+        cached: &CachedObject,
+    ) -> Result<(), Error> {
+        let changes = MetadataChanges::of(cached, self.observed());
+        if changes.is_empty() {
             return Ok(());
         }
         let entries = |entries: &[Entry]| -> Map<String, Value> {
             entries.iter().map(|(key, value)| ((*key).to_owned(), json!(value))).collect()
         };
-        let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain(stamp.finalizer).collect();
+        let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain(changes.finalizer).collect();
         let metadata = json!({
             "resourceVersion": object.meta().resource_version,
-            "labels": entries(&stamp.labels),
-            "annotations": entries(&stamp.annotations),
+            "labels": entries(&changes.labels),
+            "annotations": entries(&changes.annotations),
             "finalizers": finalizers,
         });
         self.api.merge(id, labels::STACKGATE, &json!({"metadata": metadata})).await

@@ -6,12 +6,11 @@ use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::O
 use kube::core::PartialObjectMeta;
 use serde_json::{Map, Value, json};
 use stackgate_model::{
-    Fact, Id, Kind,
+    CachedObject, Id, Kind,
     admission::check_stack,
-    api::{Health, Stack, Stored, Strings},
+    api::{Health, Reason, Stack, Stored, Strings},
     decide::{
         namespace,
-        readiness::PROGRESSING,
         rollup::rollup,
         teardown::{self, Step},
     },
@@ -21,8 +20,6 @@ use stackgate_model::{
 };
 
 use super::{Context, api::Error, queue::Next};
-
-const DELETING: &str = "Deleting";
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let Some(stack) = context.observed().stack(&id.name) else { return Ok(Next::OnChange) };
@@ -40,19 +37,20 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     } else if stack.skipped() {
         Ok(None)
     } else if problems.refuses() {
-        Ok(Some(Health::stalled("Invalid", problems.to_string())))
+        Ok(Some(Reason::Invalid.stalled(problems.to_string())))
     } else {
-        context.stamp(id, &*stack, &Fact::Stack(stack.clone())).await?;
+        context.update_metadata(id, &*stack, &CachedObject::Stack(stack.clone())).await?;
         keep_namespace(context, &stack).await
     };
 
     let (status, health) = rollup(&stack, context.observed());
-    let (refused, delayed) = if stack.terminating() { (DELETING, DELETING) } else { ("Invalid", PROGRESSING) };
+    let (refused, delayed) =
+        if stack.terminating() { (Reason::Deleting, Reason::Deleting) } else { (Reason::Invalid, Reason::Progressing) };
     let (health, next) = match obstacle {
         Ok(obstacle) => (obstacle.unwrap_or(health), Ok(Next::OnChange)),
         Err(error @ Error::Stale(_)) => return Err(error),
-        Err(error @ Error::Refused { .. }) => (Health::stalled(refused, error.to_string()), Err(error)),
-        Err(error) => (Health::reconciling(delayed, error.to_string()), Err(error)),
+        Err(error @ Error::Refused { .. }) => (refused.stalled(error.to_string()), Err(error)),
+        Err(error) => (delayed.reconciling(error.to_string()), Err(error)),
     };
     context.report(id, &*stack, status, &health, stack.skipped()).await?;
     next
@@ -70,10 +68,10 @@ async fn keep_namespace(context: &Context, stack: &Stack) -> Result<Option<Healt
         return context.api.create(&id, &Namespace { metadata, ..Namespace::default() }).await.map(|()| None);
     };
     if present.terminating {
-        return Ok(Some(Health::reconciling(PROGRESSING, format!("{id} is being deleted, and will be made anew"))));
+        return Ok(Some(Reason::Progressing.reconciling(format!("{id} is being deleted, and will be made anew"))));
     }
     if let Some(message) = namespace::conflict(stack, &present) {
-        return Ok(Some(Health::stalled("Conflict", message)));
+        return Ok(Some(Reason::Conflict.stalled(message)));
     }
     if wanted != *present {
         let metadata = json!({
@@ -101,16 +99,16 @@ async fn tear_down(context: &Context, stack: &Stack) -> Result<Option<Health>, E
         step = teardown::next(stack, context.observed());
     }
     let waiting = match step {
-        Step::Delete(doomed) => {
-            for (id, uid) in &doomed {
+        Step::Delete(to_delete) => {
+            for (id, uid) in &to_delete {
                 context.api.delete(id, uid, None).await?;
             }
-            format!("deleting {}", some_of(doomed.iter().map(|(id, _)| id), ", "))
+            format!("deleting {}", some_of(to_delete.iter().map(|(id, _)| id), ", "))
         }
         Step::Wait(what) => what,
         Step::Done => return Ok(None),
     };
-    Ok(Some(Health::reconciling(DELETING, waiting)))
+    Ok(Some(Reason::Deleting.reconciling(waiting)))
 }
 
 /// Reads past the cache, which may not know that someone has just changed the policy to `Retain`, or let the Stack go.

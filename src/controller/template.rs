@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use stackgate_model::{Fact, Id, api::Stored, decide, labels};
+use stackgate_model::{CachedObject, Id, api::Stored, decide, labels};
 
 use super::{Context, api::Error, queue::Next};
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
-    let Some(blueprint) = context.observed().template(&id.name) else { return Ok(Next::OnChange) };
-    let template = &blueprint.template;
-    context.stamp(id, template, &Fact::Template(blueprint.clone())).await?;
-    if let Some((status, health)) = decide::template::status(&blueprint, context.observed()) {
+    let Some(compiled) = context.observed().template(&id.name) else { return Ok(Next::OnChange) };
+    let template = &compiled.template;
+    context.update_metadata(id, template, &CachedObject::Template(compiled.clone())).await?;
+    if let Some((status, health)) = decide::template::status(&compiled, context.observed()) {
         context.report(id, template, status, &health, false).await?;
         return Ok(Next::OnChange);
     }

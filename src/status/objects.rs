@@ -12,7 +12,7 @@ use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, ResourceExt};
 use stackgate_model::observed::Install;
 use stackgate_model::overview::Tree;
-use stackgate_model::{Fact, Id, Kind, Snapshot};
+use stackgate_model::{CachedObject, Id, Kind, Snapshot};
 
 use crate::connection::{explain, status_code};
 
@@ -57,8 +57,8 @@ impl Objects {
 
     pub fn tree(&self) -> Tree {
         let mut snapshot = Snapshot::default();
-        for (id, fact) in self.0.iter().flat_map(|watch| &watch.present) {
-            snapshot.insert(id.clone(), fact.clone(), 0);
+        for (id, cached) in self.0.iter().flat_map(|watch| &watch.present) {
+            snapshot.insert(id.clone(), cached.clone(), 0);
         }
         Tree::of(&snapshot, &self.forbidden())
     }
@@ -74,9 +74,9 @@ enum Progress {
 struct Watch {
     kind: Kind,
     events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
-    present: BTreeMap<Id, Fact>,
+    present: BTreeMap<Id, CachedObject>,
     /// The objects of a list that is under way. They replace `present` when it ends.
-    incoming: BTreeMap<Id, Fact>,
+    incoming: BTreeMap<Id, CachedObject>,
     progress: Progress,
 }
 
@@ -107,16 +107,17 @@ impl Watch {
 
     fn apply(&mut self, event: Event<DynamicObject>) -> Result<()> {
         let id = |object: &DynamicObject| self.kind.id(&object.namespace().unwrap_or_default(), &object.name_any());
-        let fact =
-            |object: &DynamicObject| Fact::read(&id(object), &serde_json::to_string(object)?, &Install::default());
+        let cached = |object: &DynamicObject| {
+            CachedObject::read(&id(object), &serde_json::to_string(object)?, &Install::default())
+        };
         match event {
             Event::Init => self.incoming.clear(),
-            Event::InitApply(object) => drop(self.incoming.insert(id(&object), fact(&object)?)),
+            Event::InitApply(object) => drop(self.incoming.insert(id(&object), cached(&object)?)),
             Event::InitDone => {
                 self.present = std::mem::take(&mut self.incoming);
                 self.progress = Progress::Listed;
             }
-            Event::Apply(object) => drop(self.present.insert(id(&object), fact(&object)?)),
+            Event::Apply(object) => drop(self.present.insert(id(&object), cached(&object)?)),
             Event::Delete(object) => drop(self.present.remove(&id(&object))),
         }
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kube::Client;
 use serde_json::value::RawValue;
 use stackgate_model::{
-    Cause, Fact, Id, Kind, Observed, Path, Problem, Problems, Subject,
-    admission::{Edit, Judgement, judge, schema_violation},
+    CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
+    admission::{Edit, Judgement, judge, relax, schema_violation},
     api::API_VERSION,
-    stamp::Stamp,
+    metadata::MetadataChanges,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
@@ -45,13 +45,12 @@ impl Admission {
         {
             return Problems::from(problem.clone()).into();
         }
-        let stamp = |observed: &dyn Observed| {
-            let unknown =
-                matches!(&object, Fact::Component(component) if observed.template(&component.spec.template).is_none());
-            (Stamp::of(&object, observed), unknown)
+        let changes = |observed: &dyn Observed| {
+            let unknown = matches!(&object, CachedObject::Component(component) if observed.template(&component.spec.template).is_none());
+            (MetadataChanges::of(&object, observed), unknown)
         };
-        let ((stamp, _), _) = self.decide(share(request, 0.5), stamp, |(_, unknown)| *unknown).await;
-        if let Some(metadata) = mutate::patch(json.get(), &stamp) {
+        let ((changes, _), _) = self.decide(share(request, 0.5), changes, |(_, unknown)| *unknown).await;
+        if let Some(metadata) = mutate::patch(json.get(), &changes) {
             patch.get_or_insert_default().0.extend(metadata.0);
         }
         Verdict { patch, ..Verdict::default() }
@@ -68,12 +67,17 @@ impl Admission {
         let judged = |observed: &dyn Observed| judge(&new, old.as_ref(), observed);
         let (judgement, unconfirmed) = self.decide(deadline, judged, |judgement| !judgement.problems.is_empty()).await;
         let Judgement { mut problems, access, preflight } = judgement;
-        problems.extend(unconfirmed.filter(|_| problems.refuses()));
+        if problems.refuses() {
+            problems.extend(unconfirmed);
+        }
         problems.extend(self.authorize(&request.user_info, &access, deadline).await);
 
-        if let (Fact::Component(component), Some(deployment)) = (&new, preflight.filter(|_| self.preflight)) {
+        if self.preflight
+            && let (CachedObject::Component(component), Some(deployment)) = (&new, preflight)
+        {
             let outcome = self.try_out(deployment, |observed| judged(observed).preflight, deadline).await;
-            problems.extend(outcome.problems(&Subject::new(component, &*self.cache)));
+            let refusals = outcome.problems(&ResolvedComponent::new(component, &*self.cache));
+            problems.extend(refusals.into_iter().map(|problem| relax(component, problem)));
             if let Outcome::Unanswered(why) = outcome {
                 problems.notice(
                     Path::default(),
@@ -88,24 +92,29 @@ impl Admission {
     }
 
     /// None for what is not ours to judge.
-    fn object(&self, request: &Request, json: Option<&RawValue>) -> Result<Option<(Id, Fact)>, Problem> {
+    fn object(&self, request: &Request, json: Option<&RawValue>) -> Result<Option<(Id, CachedObject)>, Problem> {
         let ours = API_VERSION.strip_prefix(&request.kind.group).is_some_and(|rest| rest.starts_with('/'));
         let writes = matches!(request.operation, Operation::Create | Operation::Update);
-        let Some(kind) = Kind::of(API_VERSION, &request.kind.name).filter(|_| ours && writes) else { return Ok(None) };
+        if !ours || !writes {
+            return Ok(None);
+        }
+        let Some(kind) = Kind::of(API_VERSION, &request.kind.name) else { return Ok(None) };
         let id = kind.id(request.namespace.as_deref().unwrap_or_default(), &request.name);
         let json = json.ok_or_else(|| Problem::new(Cause::Invalid, "spec", "the review holds no object"))?;
         let mut object = self.read(&id, json)?;
-        if let Fact::Component(component) = &mut object {
+        if let CachedObject::Component(component) = &mut object {
             let metadata = &mut Arc::make_mut(component).metadata;
             metadata.namespace.get_or_insert_with(|| id.namespace.to_string());
             // Its age decides who gets a contested name, and what is not stored yet has none.
-            metadata.creation_timestamp.take_if(|_| request.operation == Operation::Create);
+            if request.operation == Operation::Create {
+                metadata.creation_timestamp = None;
+            }
         }
         Ok(Some((id, object)))
     }
 
-    fn read(&self, id: &Id, json: &RawValue) -> Result<Fact, Problem> {
-        Fact::read(id, json.get(), self.cache.install())
+    fn read(&self, id: &Id, json: &RawValue) -> Result<CachedObject, Problem> {
+        CachedObject::read(id, json.get(), self.cache.install())
             .map_err(|_| Problem::new(Cause::Invalid, "metadata", "cannot be read; send a Kubernetes object"))
     }
 }

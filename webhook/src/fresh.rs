@@ -11,7 +11,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, api::GetParams};
 use stackgate_model::{
-    Cause, Fact, Id, Kind, Observed, Path, Problem,
+    CachedObject, Cause, Id, Kind, Observed, Path, Problem,
     observed::{Install, Query},
 };
 use tokio::time::{Instant, timeout_at};
@@ -29,7 +29,7 @@ pub async fn get(client: &Client, id: &Id) -> kube::Result<Option<String>> {
 
 struct Fresh<'a> {
     cache: &'a dyn Observed,
-    read: BTreeMap<Id, Option<Fact>>,
+    read: BTreeMap<Id, Option<CachedObject>>,
     unread: Mutex<BTreeSet<Id>>,
 }
 
@@ -38,9 +38,9 @@ impl Observed for Fresh<'_> {
         self.cache.install()
     }
 
-    fn get(&self, id: &Id) -> Option<Fact> {
-        if let Some(fact) = self.read.get(id) {
-            return fact.clone();
+    fn get(&self, id: &Id) -> Option<CachedObject> {
+        if let Some(cached) = self.read.get(id) {
+            return cached.clone();
         }
         // No refusal rests on pods or nodes, and a malformed name belongs to no object.
         let readable = !matches!(id.kind, Kind::Pod | Kind::Node | Kind::EndpointSlice) && self.serves(id.kind);
@@ -86,8 +86,8 @@ impl Admission {
             }
             let reads = stream::iter(unread).map(|id| self.read_afresh(id)).buffer_unordered(8).try_collect::<Vec<_>>();
             let why = match timeout_at(deadline, reads).await {
-                Ok(Ok(facts)) => {
-                    fresh.read.extend(facts);
+                Ok(Ok(objects)) => {
+                    fresh.read.extend(objects);
                     continue;
                 }
                 Ok(Err(error)) => error.to_string(),
@@ -98,9 +98,9 @@ impl Admission {
         }
     }
 
-    async fn read_afresh(&self, id: Id) -> kube::Result<(Id, Option<Fact>)> {
+    async fn read_afresh(&self, id: Id) -> kube::Result<(Id, Option<CachedObject>)> {
         let json = get(&self.client, &id).await?;
-        let fact = json.map(|json| Fact::read(&id, &json, self.cache.install())).transpose();
-        Ok((id, fact.map_err(kube::Error::SerdeError)?))
+        let cached = json.map(|json| CachedObject::read(&id, &json, self.cache.install())).transpose();
+        Ok((id, cached.map_err(kube::Error::SerdeError)?))
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use stackgate_model::{
-    Cause, Id, Observed, Path, Problem, Problems, Subject,
-    admission::{Edit, Impact, trial},
+    Cause, Id, Observed, Path, Problem, Problems, ResolvedComponent,
+    admission::{Edit, Impact, preflight_deployment},
     plan,
     wording::{NAMED, count},
 };
@@ -85,15 +85,15 @@ impl Admission {
 
     /// Tries one Deployment of each distinct result, and adds those that the cluster refuses to the impact.
     async fn preflight_changes(&self, edit: &Edit, impact: &mut Impact, deadline: Instant) -> Vec<Problem> {
-        let groups = impact.take_trials();
+        let groups = impact.take_dry_runs();
         let total = groups.len();
-        let trials =
+        let dry_runs =
             stream::iter(groups).take_while(|_| std::future::ready(Instant::now() < deadline)).map(|group| async {
                 let tried = self.try_change(edit, &group[0], deadline).await;
                 (group, tried)
             });
         let (mut tried, mut unanswered, mut warnings) = (0, None, BTreeMap::new());
-        for (group, outcome) in trials.buffer_unordered(4).collect::<Vec<_>>().await {
+        for (group, outcome) in dry_runs.buffer_unordered(4).collect::<Vec<_>>().await {
             let Some((outcome, fine_before)) = outcome else {
                 tried += 1;
                 continue;
@@ -102,7 +102,7 @@ impl Admission {
                 let after = edit.after(&*self.cache);
                 self.cache
                     .component(id)
-                    .map(|component| outcome.problems(&Subject::new(&component, &after)))
+                    .map(|component| outcome.problems(&ResolvedComponent::new(&component, &after)))
                     .unwrap_or_default()
             };
             match &outcome {
@@ -147,5 +147,5 @@ impl Admission {
 
 fn deployment(id: &Id, observed: &dyn Observed) -> Option<Box<Deployment>> {
     let component = observed.component(id)?;
-    trial(&Subject::new(&component, observed), plan(&component, observed).ok()?)
+    preflight_deployment(&ResolvedComponent::new(&component, observed), plan(&component, observed).ok()?)
 }

@@ -1,9 +1,9 @@
-//! A [`Stamp`] as a JSON patch that touches nothing else.
+//! A [`MetadataChanges`] as a JSON patch that touches nothing else.
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value};
-use stackgate_model::stamp::{Entry, Stamp};
+use stackgate_model::metadata::{Entry, MetadataChanges};
 
 /// Which parents exist, for a patch cannot add below one that does not.
 #[derive(Deserialize)]
@@ -18,16 +18,19 @@ struct Metadata {
     finalizers: Option<IgnoredAny>,
 }
 
-pub(crate) fn patch(object: &str, stamp: &Stamp) -> Option<Patch> {
-    let metadata = serde_json::from_str::<Present>(object).ok().filter(|_| !stamp.is_empty())?.metadata;
+pub(crate) fn patch(object: &str, changes: &MetadataChanges) -> Option<Patch> {
+    if changes.is_empty() {
+        return None;
+    }
+    let metadata = serde_json::from_str::<Present>(object).ok()?.metadata;
     let mut operations = Vec::new();
     if metadata.is_none() {
         operations.push(add(&[], Map::new().into()));
     }
     let metadata = metadata.unwrap_or_default();
-    operations.extend(entries("labels", metadata.labels.is_some(), &stamp.labels));
-    operations.extend(entries("annotations", metadata.annotations.is_some(), &stamp.annotations));
-    operations.extend(stamp.finalizer.map(|finalizer| match metadata.finalizers {
+    operations.extend(entries("labels", metadata.labels.is_some(), &changes.labels));
+    operations.extend(entries("annotations", metadata.annotations.is_some(), &changes.annotations));
+    operations.extend(changes.finalizer.map(|finalizer| match metadata.finalizers {
         Some(_) => add(&["finalizers", "-"], finalizer.into()),
         None => add(&["finalizers"], [finalizer].into()),
     }));
@@ -56,14 +59,14 @@ fn pointer(in_metadata: &[&str]) -> PointerBuf {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use stackgate_model::{Fact, Kind, Observed, Snapshot};
+    use stackgate_model::{CachedObject, Kind, Observed, Snapshot};
 
     use super::*;
 
     fn patch_for(kind: Kind, object: &Value, observed: &Snapshot) -> Option<Patch> {
         let json = object.to_string();
-        let fact = Fact::read(&kind.id("shop", "web"), &json, observed.install()).unwrap();
-        patch(&json, &Stamp::of(&fact, observed))
+        let cached = CachedObject::read(&kind.id("shop", "web"), &json, observed.install()).unwrap();
+        patch(&json, &MetadataChanges::of(&cached, observed))
     }
 
     fn any_map(rng: &mut fastrand::Rng) -> Option<Value> {

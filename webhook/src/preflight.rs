@@ -11,7 +11,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use stackgate_model::{
-    Cause, Id, Kind, Observed, Path, Problem, Subject,
+    Cause, Id, Kind, Observed, Path, Problem, ResolvedComponent,
     decide::children::{Manifest, apply_patch},
     labels,
     plan::blame,
@@ -117,7 +117,7 @@ impl Outcome {
     }
 
     /// Each at the Component's input that caused it, where that can be told.
-    pub fn problems(&self, subject: &Subject<'_>) -> Vec<Problem> {
+    pub fn problems(&self, resolved: &ResolvedComponent<'_>) -> Vec<Problem> {
         let (cause, verb, remarks) = match self {
             Self::Accepted(warnings) => (Cause::Notice, "warns about", warnings),
             Self::Refused(reasons) => (Cause::Invalid, "refuses", reasons),
@@ -126,7 +126,9 @@ impl Outcome {
         let problem = |Remark { field, message }: &Remark| {
             let says = format!("the cluster {verb} its Deployment in preflight");
             match field.strip_prefix("spec.template.spec.") {
-                Some(in_pod) => blame(subject, cause, &parse_path(in_pod), &format!("{says}: {}", clip(message, 1000))),
+                Some(in_pod) => {
+                    blame(resolved, cause, &parse_path(in_pod), &format!("{says}: {}", clip(message, 1000)))
+                }
                 None if field.is_empty() => {
                     Problem::new(cause, "spec.template", format!("{says}: {}", clip(message, 1000)))
                 }

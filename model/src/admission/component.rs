@@ -1,10 +1,9 @@
 //! Components: what planning says of an edit, and how much of that refuses it.
 
-use super::{Access, Judgement, RELAX, changed_deployment, impact, relaxed, service_account, trial};
+use super::{Access, Judgement, RELAX, changed_deployment, impact, preflight_deployment, relaxed, service_account};
 use crate::{
-    Cause, Kind, Observed, Path, Problem, Problems, Subject,
+    Cause, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     api::{Component, Stored},
-    observed::Query,
     plan::{self, plan_after},
     wording::nearest,
 };
@@ -13,9 +12,9 @@ use crate::{
 const MOST_COMPARED: usize = 128;
 
 pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Observed) -> Judgement {
-    let subject = Subject::new(new, observed);
+    let resolved = ResolvedComponent::new(new, observed);
     let previous = old.and_then(|old| crate::plan(old, observed).ok());
-    let after = plan_after(previous.as_ref(), &subject);
+    let after = plan_after(previous.as_ref(), &resolved);
 
     let mut problems = Problems::default();
     for problem in impact::said(&after) {
@@ -23,28 +22,28 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
         if problem.cause == Cause::Risk && previous.as_ref().is_some_and(|plan| plan.notices.contains(problem)) {
             continue;
         }
-        problems.push(relax(new, suggest_dependency(&subject, problem.clone())));
+        problems.push(relax(new, suggest_dependency(&resolved, problem.clone())));
     }
-    if old.is_none() && subject.stack.as_ref().is_some_and(|stack| stack.terminating()) {
+    if old.is_none() && resolved.stack.as_ref().is_some_and(|stack| stack.terminating()) {
         let message = format!("Stack {:?} is being deleted; wait until it is gone", new.namespace());
         problems.add(Cause::Forbidden, "metadata.namespace", message);
     }
-    if subject.template.as_ref().is_some_and(|blueprint| blueprint.template.terminating()) {
+    if resolved.template.as_ref().is_some_and(|compiled| compiled.template.terminating()) {
         let message = format!("Template {:?} is being deleted, and waits for this Component to go", new.spec.template);
         problems.notice("spec.template", message);
     }
 
     let mut preflight = None;
     if let Ok(plan) = after {
-        if impact::runs_pods(&subject)
-            && service_account::changes(&subject, previous.as_ref(), &plan)
-            && !impact::restarts(&subject, previous.as_ref(), &plan)
+        if impact::runs_pods(&resolved)
+            && service_account::changes(&resolved, previous.as_ref(), &plan)
+            && !impact::restarts(&resolved, previous.as_ref(), &plan)
         {
-            problems.notice(Path::default(), service_account::warning([&subject.id]));
+            problems.notice(Path::default(), service_account::warning([&resolved.id]));
         }
         let is_scaled = old.is_some_and(|old| old.spec.replicas != new.spec.replicas);
         if is_scaled || changed_deployment(&plan, previous.as_ref()).is_some() {
-            preflight = trial(&subject, plan);
+            preflight = preflight_deployment(&resolved, plan);
         }
     }
     Judgement { problems, access: access(new), preflight }
@@ -68,14 +67,12 @@ pub fn relax(component: &Component, problem: Problem) -> Problem {
 
 /// Adds the likely name to the problem of a dependency that does not exist. That takes a list of the namespace, which
 /// would be too costly for each reconcile.
-fn suggest_dependency(subject: &Subject<'_>, problem: Problem) -> Problem {
-    let dependencies = subject.dependencies();
+fn suggest_dependency(resolved: &ResolvedComponent<'_>, problem: Problem) -> Problem {
+    let dependencies = resolved.dependencies();
     let absent = dependencies.iter().find(|(at, name)| *at == problem.path && problem.message == plan::absent(name));
     let Some((_, name)) = absent else { return problem };
-    let known = subject.observed.find(&Query::In(Kind::Component, subject.id.namespace.clone()));
-    let place = known.partition_point(|id| *id.name < **name);
-    let first = place.saturating_sub(MOST_COMPARED / 2).min(known.len().saturating_sub(MOST_COMPARED));
-    let others = known.iter().skip(first).take(MOST_COMPARED).filter(|id| **id != subject.id);
+    let known = resolved.observed.neighbours(&Kind::Component.id(&resolved.id.namespace, name), MOST_COMPARED / 2);
+    let others = known.iter().filter(|id| **id != resolved.id);
     match nearest(name, others.map(|id| &*id.name)) {
         Some(likely) => {
             Problem { message: format!("Component {name:?} does not exist yet; did you mean {likely:?}?"), ..problem }

@@ -6,16 +6,16 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Id, Kind, Plan, Subject, labels};
+use crate::{Id, Kind, Plan, ResolvedComponent, labels};
 
 /// Components by the [`shape`] of their Deployment, and then by namespace.
 #[derive(Debug, Default)]
 pub(super) struct DryRuns(BTreeMap<[u8; 32], BTreeMap<Box<str>, Vec<Id>>>);
 
 impl DryRuns {
-    pub fn add(&mut self, subject: &Subject<'_>, plan: &Plan) {
-        let Some(shape) = shape(subject, plan) else { return };
-        self.0.entry(shape).or_default().entry(subject.id.namespace.clone()).or_default().push(subject.id.clone());
+    pub fn add(&mut self, resolved: &ResolvedComponent<'_>, plan: &Plan) {
+        let Some(shape) = shape(resolved, plan) else { return };
+        self.0.entry(shape).or_default().entry(resolved.id.namespace.clone()).or_default().push(resolved.id.clone());
     }
 
     /// Policies go by namespace, but time may run out, so each shape comes up once before any does twice.
@@ -29,8 +29,8 @@ impl DryRuns {
 
 /// A digest of the Deployment that a dry run would send, without what Stackgate itself derives from the Component's
 /// name and config. All that the Template's author wrote counts, also where it holds that name.
-fn shape(subject: &Subject<'_>, plan: &Plan) -> Option<[u8; 32]> {
-    let mut spec = super::trial(subject, plan.clone())?.spec?;
+fn shape(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<[u8; 32]> {
+    let mut spec = super::preflight_deployment(resolved, plan.clone())?.spec?;
     spec.selector.match_labels.as_mut()?.remove(labels::COMPONENT);
     let metadata = spec.template.metadata.as_mut()?;
     metadata.labels.as_mut()?.remove(labels::COMPONENT);
@@ -41,7 +41,7 @@ fn shape(subject: &Subject<'_>, plan: &Plan) -> Option<[u8; 32]> {
     for (kind, name) in references(spec.template.spec.as_mut()?) {
         let is_child = plan.children.iter().any(|child| child.id.kind == kind && *child.id.name == **name);
         is_own.push(is_child);
-        if is_child && let Some(suffix) = name.strip_prefix(&*subject.id.name) {
+        if is_child && let Some(suffix) = name.strip_prefix(&*resolved.id.name) {
             *name = suffix.to_owned();
         }
     }

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::{RELAX, changed_deployment, dry_runs::DryRuns, relaxed, service_account};
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Path, Plan, Problem, Problems, Subject,
+    CachedObject, Cause, Id, Kind, Observed, Path, Plan, Problem, Problems, ResolvedComponent,
     api::Stored,
-    decide::scale::{Scale, Wish},
+    decide::scale::{DesiredReplicas, Scale},
     labels,
     observed::{Overlay, Query},
     plan::{claimants, plan_after},
@@ -19,8 +19,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Edit {
     pub id: Id,
-    before: BTreeMap<Id, Option<Fact>>,
-    after: BTreeMap<Id, Option<Fact>>,
+    before: BTreeMap<Id, Option<CachedObject>>,
+    after: BTreeMap<Id, Option<CachedObject>>,
     relaxed: bool,
 }
 
@@ -46,12 +46,12 @@ pub struct Impact {
 }
 
 impl Edit {
-    pub fn new(id: Id, old: Option<Fact>, new: Fact) -> Self {
+    pub fn new(id: Id, old: Option<CachedObject>, new: CachedObject) -> Self {
         let relaxed = match &new {
-            Fact::Template(blueprint) => relaxed(&blueprint.template),
-            Fact::Component(component) => relaxed(&**component),
-            Fact::Stack(stack) => relaxed(&**stack),
-            Fact::VersionSet(set) => relaxed(&**set),
+            CachedObject::Template(compiled) => relaxed(&compiled.template),
+            CachedObject::Component(component) => relaxed(&**component),
+            CachedObject::Stack(stack) => relaxed(&**stack),
+            CachedObject::VersionSet(set) => relaxed(&**set),
             _ => false,
         };
         Self { before: [(id.clone(), old)].into(), after: [(id.clone(), Some(new))].into(), id, relaxed }
@@ -88,10 +88,10 @@ impl Edit {
         let old = self.before.get(&self.id).and_then(Option::as_ref);
         let new = self.after.get(&self.id).and_then(Option::as_ref);
         match (old, new) {
-            (Some(Fact::Template(old)), _) if !old.template.spec.keys.is_empty() => {
+            (Some(CachedObject::Template(old)), _) if !old.template.spec.keys.is_empty() => {
                 observed.find(&Query::Referring(self.id.clone()))
             }
-            (Some(Fact::Component(old)), Some(Fact::Component(new)))
+            (Some(CachedObject::Component(old)), Some(CachedObject::Component(new)))
                 if old.spec.template != new.spec.template || old.spec.keys.keys().ne(new.spec.keys.keys()) =>
             {
                 vec![self.id.clone()]
@@ -110,9 +110,9 @@ impl Edit {
             if component.terminating() {
                 continue;
             }
-            let subject = Subject::new(&component, &edited);
+            let resolved = ResolvedComponent::new(&component, &edited);
             let before = crate::plan(&component, &self.before(observed));
-            let after = plan_after(before.as_ref().ok(), &subject);
+            let after = plan_after(before.as_ref().ok(), &resolved);
 
             let mut risks = news(&before, &after);
             risks.retain(|problem| problem.cause == Cause::Risk);
@@ -122,7 +122,7 @@ impl Edit {
             }
             match &after {
                 Err(after) => impact.note_faults(id, &before, after),
-                Ok(after) => impact.note_change(&subject, before.as_ref().ok(), after),
+                Ok(after) => impact.note_change(&resolved, before.as_ref().ok(), after),
             }
             // Each plan sees only the children that exist, so two could want the same new one.
             if let (Ok(_), Ok(after)) = (&before, &after) {
@@ -148,9 +148,11 @@ impl Edit {
             return None;
         }
         let after = after.as_ref().ok()?;
-        let present = observed.deployment(id)?.rollout().map(Scale::of);
+        let present = observed.deployment(id)?.workload().map(Scale::of);
         let component = observed.component(id)?;
-        let size = |world: Overlay<'_>, plan| Scale::wanted(Wish::of(&Subject::new(&component, &world), plan), present);
+        let size = |world: Overlay<'_>, plan| {
+            Scale::wanted(DesiredReplicas::of(&ResolvedComponent::new(&component, &world), plan), present)
+        };
         let now = size(self.before(observed), before.as_ref().ok()).replicas;
         let then = size(self.after(observed), Some(after)).replicas;
         (then < now).then_some([now, then])
@@ -280,17 +282,17 @@ fn note(components: &mut BTreeMap<Id, Vec<Problem>>, id: &Id, problems: Vec<Prob
 }
 
 /// Whether the Component has pods, or is about to, and the controller may change them.
-pub(super) fn runs_pods(subject: &Subject<'_>) -> bool {
-    let deployment = subject.observed.deployment(&subject.id);
-    let is_scaled_up = deployment.is_none_or(|live| live.rollout().is_some_and(|rollout| rollout.wanted > 0));
-    is_scaled_up && !subject.skipped() && !subject.disabled() && subject.component.spec.replicas != Some(0)
+pub(super) fn runs_pods(resolved: &ResolvedComponent<'_>) -> bool {
+    let deployment = resolved.observed.deployment(&resolved.id);
+    let is_scaled_up = deployment.is_none_or(|live| live.workload().is_some_and(|rollout| rollout.wanted > 0));
+    is_scaled_up && !resolved.skipped() && !resolved.disabled() && resolved.component.spec.replicas != Some(0)
 }
 
 /// Whether `after` replaces the pods: those of `before`, or without an earlier plan, those that were kept.
-pub(super) fn restarts(subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) -> bool {
+pub(super) fn restarts(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) -> bool {
     match before {
         Some(before) => after.restarts(before),
-        None => outdates(&subject.id, after, subject.observed),
+        None => outdates(&resolved.id, after, resolved.observed),
     }
 }
 
@@ -319,7 +321,7 @@ fn news(before: &Result<Plan, Problems>, after: &Result<Plan, Problems>) -> Vec<
 
 impl Impact {
     /// The Components whose Deployment changes, in groups that one dry run speaks for, the most telling first.
-    pub fn take_trials(&mut self) -> Vec<Vec<Id>> {
+    pub fn take_dry_runs(&mut self) -> Vec<Vec<Id>> {
         std::mem::take(&mut self.changed).into_groups()
     }
 
@@ -349,16 +351,16 @@ impl Impact {
         }
     }
 
-    fn note_change(&mut self, subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) {
-        if runs_pods(subject) {
-            if restarts(subject, before, after) {
-                self.restarting.insert(subject.id.clone());
-            } else if service_account::changes(subject, before, after) {
-                self.keeping_identity.insert(subject.id.clone());
+    fn note_change(&mut self, resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) {
+        if runs_pods(resolved) {
+            if restarts(resolved, before, after) {
+                self.restarting.insert(resolved.id.clone());
+            } else if service_account::changes(resolved, before, after) {
+                self.keeping_identity.insert(resolved.id.clone());
             }
         }
         if changed_deployment(after, before).is_some() {
-            self.changed.add(subject, after);
+            self.changed.add(resolved, after);
         }
     }
 
@@ -412,16 +414,16 @@ mod tests {
     fn each_distinct_deployment_is_tried_once_before_any_is_in_a_second_namespace() {
         let all = [("a", "p", "old"), ("a", "q", "old"), ("b", "p", "old"), ("c", "p", "new")];
         let world = World::of(TEMPLATE).with(&all.map(|(ns, name, tag)| component(ns, name, tag)).join("---"));
-        let trials = assess(&world, "one:", "two:").1.take_trials();
-        let trials: Vec<_> = trials.iter().map(|group| some_of(group.iter().map(Id::qualified), " ")).collect();
-        assert_eq!(trials, ["a/p a/q", "c/p", "b/p"]);
+        let dry_runs = assess(&world, "one:", "two:").1.take_dry_runs();
+        let dry_runs: Vec<_> = dry_runs.iter().map(|group| some_of(group.iter().map(Id::qualified), " ")).collect();
+        assert_eq!(dry_runs, ["a/p a/q", "c/p", "b/p"]);
     }
 
     #[test]
     fn deployments_that_differ_never_share_a_dry_run() {
         let groups = |components: [String; 2], to: &str| {
             let world = World::of(TEMPLATE).with(&components.join("---"));
-            assess(&world, "name: db, image: 'one:{{ .Variables.tag }}'", to).1.take_trials().len()
+            assess(&world, "name: db, image: 'one:{{ .Variables.tag }}'", to).1.take_dry_runs().len()
         };
         let alike = || [component("shop", "p", "a"), component("shop", "q", "a")];
         assert_eq!(groups(alike(), "name: db, image: two"), 1);

@@ -16,12 +16,14 @@ pub use component::relax;
 pub use config_digest::check as check_config_digest;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
-pub use preflight::trial;
+pub use preflight::preflight_deployment;
 pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
+#[allow(deprecated)]
+pub use crate::compat::trial;
 use crate::{
-    Blueprint, Cause, Fact, Id, Observed, Path, Plan, Problem, Problems,
+    CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Plan, Problem, Problems,
     api::{Stored, WorkloadMonitor},
     labels,
     observed::State,
@@ -51,32 +53,32 @@ pub struct Access {
 }
 
 /// Judges `new`, which replaces `old` or else is created. Impact is judged apart, with [`Edit`].
-pub fn judge(new: &Fact, old: Option<&Fact>, observed: &dyn Observed) -> Judgement {
+pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
     let only = |problems| Judgement { problems, ..Judgement::default() };
     match new {
-        Fact::Component(new) => match old {
-            Some(Fact::Component(old)) => component::judge(new, Some(old), observed),
+        CachedObject::Component(new) => match old {
+            Some(CachedObject::Component(old)) => component::judge(new, Some(old), observed),
             _ => component::judge(new, None, observed),
         },
-        Fact::Template(blueprint) => only(judge_template(blueprint, observed)),
-        Fact::Stack(stack) => stack::judge(stack, old, observed),
-        Fact::VersionSet(set) => only(stack::check_versions(set)),
-        Fact::ConfigDigest(digest) => only(config_digest::judge(digest, observed)),
-        Fact::Child(child) if let State::Monitor(monitor) = &child.state => only(check_monitor(monitor)),
+        CachedObject::Template(compiled) => only(judge_template(compiled, observed)),
+        CachedObject::Stack(stack) => stack::judge(stack, old, observed),
+        CachedObject::VersionSet(set) => only(stack::check_versions(set)),
+        CachedObject::ConfigDigest(digest) => only(config_digest::judge(digest, observed)),
+        CachedObject::Child(child) if let State::Monitor(monitor) = &child.state => only(check_monitor(monitor)),
         _ => Judgement::default(),
     }
 }
 
 /// Why an object does not decode, if the cause is one that its CRD's schema refuses too: a wrong type, a value that is
 /// not among an enum's, or a missing field. The schema takes anything for a field that may be a template.
-pub fn schema_violation(object: &Fact) -> Option<&Problem> {
+pub fn schema_violation(object: &CachedObject) -> Option<&Problem> {
     let unreadable = match object {
-        Fact::Template(blueprint) => blueprint.template.unreadable(),
-        Fact::Component(component) => component.unreadable(),
-        Fact::Stack(stack) => stack.unreadable(),
-        Fact::VersionSet(set) => set.unreadable(),
-        Fact::ConfigDigest(digest) => digest.unreadable(),
-        Fact::Child(child) => child.monitor()?.unreadable(),
+        CachedObject::Template(compiled) => compiled.template.unreadable(),
+        CachedObject::Component(component) => component.unreadable(),
+        CachedObject::Stack(stack) => stack.unreadable(),
+        CachedObject::VersionSet(set) => set.unreadable(),
+        CachedObject::ConfigDigest(digest) => digest.unreadable(),
+        CachedObject::Child(child) => child.monitor()?.unreadable(),
         _ => None,
     }?;
     let causes = ["invalid type", "invalid value", "has the wrong type", "unknown variant", "missing field"];
@@ -91,14 +93,14 @@ fn relaxed(object: &impl Stored) -> bool {
 const RELAX: &str = "annotate it with stackgate.dev/admission: warn";
 
 /// What another Template's change in the same commit could cure is relaxed. The Template's own faults never are.
-fn judge_template(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
+fn judge_template(compiled: &CompiledTemplate, observed: &dyn Observed) -> Problems {
     let relax = |problem: Problem| {
-        if relaxed(&blueprint.template) && problem.cause.refuses() && !blueprint.problems.contains(&problem) {
+        if relaxed(&compiled.template) && problem.cause.refuses() && !compiled.problems.contains(&problem) {
             return Problem { cause: Cause::Waiting, ..problem };
         }
         problem
     };
-    template::check(blueprint, observed).into_iter().map(relax).collect()
+    template::check(compiled, observed).into_iter().map(relax).collect()
 }
 
 fn changed_deployment<'a>(plan: &'a Plan, previous: Option<&Plan>) -> Option<&'a Deployment> {

@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use crate::{
-    Id, Kind, Plan, Subject,
+    Id, Kind, Plan, ResolvedComponent,
     api::Strings,
     plan::Object,
     wording::{count, some_of},
 };
 
 /// Whether going from `before` to `after` changes the annotations of a ServiceAccount that exists.
-pub(super) fn changes(subject: &Subject<'_>, before: Option<&Plan>, after: &Plan) -> bool {
+pub(super) fn changes(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) -> bool {
     let Some(wanted) = annotations(after) else { return false };
-    let id = Id { kind: Kind::ServiceAccount, ..subject.id.clone() };
-    let Some(live) = subject.observed.child(&subject.id, &id) else { return false };
+    let id = Id { kind: Kind::ServiceAccount, ..resolved.id.clone() };
+    let Some(live) = resolved.observed.child(&resolved.id, &id) else { return false };
     match before {
         Some(before) => annotations(before) != Some(wanted),
         None => !wanted.is_empty() && !live.fields.holds(&json!({"metadata": {"annotations": wanted}})),

@@ -2,14 +2,14 @@
 
 use super::{Access, Judgement};
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Path, Problems,
+    CachedObject, Cause, Id, Kind, Observed, Path, Problems,
     api::{DeletionPolicy, Stack, Stored, VersionSet},
     decide, labels,
     observed::Namespace,
     syntax,
 };
 
-pub(super) fn judge(stack: &Stack, old: Option<&Fact>, observed: &dyn Observed) -> Judgement {
+pub(super) fn judge(stack: &Stack, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
     let mut problems = check(stack, observed.install().namespace.as_str());
     let name = stack.name();
     let spec = &stack.spec;
@@ -22,7 +22,7 @@ pub(super) fn judge(stack: &Stack, old: Option<&Fact>, observed: &dyn Observed) 
         problems.add(Cause::Waiting, "spec.versionsFrom", message);
     }
     // Taking a label off, such as pod security's, needs the same right as putting it on.
-    let mut labelled = matches!(old, Some(Fact::Stack(old)) if !old.spec.namespace_labels.is_empty());
+    let mut labelled = matches!(old, Some(CachedObject::Stack(old)) if !old.spec.namespace_labels.is_empty());
     if let Some(namespace) = observed.namespace(name) {
         let owned = decide::namespace::will_own(stack, &namespace);
         labelled |= owned && namespace.annotations.contains_key(labels::NAMESPACE_LABELS);

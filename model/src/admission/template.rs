@@ -1,16 +1,16 @@
 //! The checks of a Template that only admission makes. They never make a stored Template invalid.
 
-use crate::{Blueprint, Cause, Observed, Path, Problems, api::VariableType, release, wording::suggest};
+use crate::{Cause, CompiledTemplate, Observed, Path, Problems, api::VariableType, release, wording::suggest};
 
-pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems {
-    let mut problems = blueprint.problems.clone();
-    let monitors = blueprint.release().or_else(|| blueprint.runtime().map(|runtime| &runtime.monitors));
+pub(super) fn check(compiled: &CompiledTemplate, observed: &dyn Observed) -> Problems {
+    let mut problems = compiled.problems.clone();
+    let monitors = compiled.release().or_else(|| compiled.runtime().map(|runtime| &runtime.monitors));
     if let Some(monitors) = monitors {
         problems.extend(monitors.malformed().cloned());
     }
-    for mut problem in release::check_defaults(blueprint) {
+    for mut problem in release::check_defaults(compiled) {
         if problem.cause == Cause::Unmatched {
-            if super::relaxed(&blueprint.template) {
+            if super::relaxed(&compiled.template) {
                 problem.cause = Cause::Notice;
             } else {
                 problem.message = format!("{} (If every release overrides them, {}.)", problem.message, super::RELAX);
@@ -18,17 +18,17 @@ pub(super) fn check(blueprint: &Blueprint, observed: &dyn Observed) -> Problems 
         }
         problems.push(problem);
     }
-    check_component_variables(blueprint, observed, &mut problems);
+    check_component_variables(compiled, observed, &mut problems);
     problems
 }
 
 /// Checks what is read of each `component` variable against the Template that the variable names.
-fn check_component_variables(blueprint: &Blueprint, observed: &dyn Observed, problems: &mut Problems) {
+fn check_component_variables(compiled: &CompiledTemplate, observed: &dyn Observed, problems: &mut Problems) {
     let wired =
-        blueprint.template.spec.variables.iter().filter(|(_, declared)| declared.type_ == VariableType::Component);
+        compiled.template.spec.variables.iter().filter(|(_, declared)| declared.type_ == VariableType::Component);
     for (variable, name) in wired.filter_map(|(variable, declared)| Some((variable, declared.template.as_ref()?))) {
         let stored = observed.template(name);
-        let Some(target) = (if name == blueprint.name() { Some(blueprint) } else { stored.as_deref() }) else {
+        let Some(target) = (if name == compiled.name() { Some(compiled) } else { stored.as_deref() }) else {
             let at = Path::new("spec.variables").field(variable).field("template");
             problems.add(Cause::Waiting, at, format!("Template {name:?} does not exist yet"));
             continue;
@@ -42,7 +42,7 @@ fn check_component_variables(blueprint: &Blueprint, observed: &dyn Observed, pro
         if spec.unreadable.is_some() {
             continue;
         }
-        for (at, input) in &blueprint.reads {
+        for (at, input) in &compiled.reads {
             let steps: Vec<&str> = input.iter().map(String::as_str).collect();
             match steps[..] {
                 ["Variables", read, "Keys", key, ..]

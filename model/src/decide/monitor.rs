@@ -3,7 +3,7 @@
 use crate::{
     Observed,
     admission::check_monitor,
-    api::{Health, Stored, WorkloadMonitor, WorkloadMonitorStatus},
+    api::{Health, Reason, Stored, WorkloadMonitor, WorkloadMonitorStatus},
     wording::{count, some_of},
 };
 
@@ -11,7 +11,7 @@ pub fn status(monitor: &WorkloadMonitor, observed: &dyn Observed) -> (WorkloadMo
     let mut status = WorkloadMonitorStatus { observed_generation: monitor.generation(), ..Default::default() };
     let problems = check_monitor(monitor);
     if problems.refuses() {
-        return (status, Health::stalled("Invalid", some_of(problems.refusals(), "; ")));
+        return (status, Reason::Invalid.stalled(some_of(problems.refusals(), "; ")));
     }
     let mut pods = observed.select(monitor.namespace(), &monitor.spec.selector);
     pods.retain(|pod| !pod.finished && !pod.terminating);
@@ -21,11 +21,8 @@ pub fn status(monitor: &WorkloadMonitor, observed: &dyn Observed) -> (WorkloadMo
     status.available_replicas = ready.try_into().unwrap_or(i32::MAX);
     status.operational = status.available_replicas >= needed;
     let message = format!("{ready} of {} ready, {needed} needed", count(pods.len(), "pod"));
-    let health = if status.operational {
-        Health::ready("Operational", message)
-    } else {
-        Health::reconciling("Unavailable", message)
-    };
+    let health =
+        if status.operational { Reason::Operational.ready(message) } else { Reason::Unavailable.reconciling(message) };
     (status, health)
 }
 

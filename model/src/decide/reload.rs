@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
 
+#[allow(deprecated)]
+pub use crate::compat::seal;
 pub use crate::workload::Sources;
 use crate::{
     Id, Plan, labels,
@@ -92,7 +94,7 @@ impl Reload {
 
 /// Puts into the plan's workload the hashes that roll its pods and that need the key. `sources` has the present digest
 /// of each reference, or none where it does not exist.
-pub fn seal(
+pub fn add_restart_hashes(
     child: &mut Child,
     plan: &Plan,
     key: &HashKey,

@@ -2,8 +2,8 @@
 
 use super::readiness::current_health;
 use crate::{
-    Kind, Observed, Subject,
-    api::{Health, Member, Phase, Stack, StackStatus, Stored},
+    Kind, Observed, ResolvedComponent,
+    api::{Health, Member, Phase, Reason, Stack, StackStatus, Stored},
     observed::Query,
     wording::{clip, count, some_of},
 };
@@ -14,17 +14,19 @@ pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
     let mut behind = Vec::new();
     let mut stalled = false;
     for component in observed.components(&Query::In(Kind::Component, stack.name().into())) {
-        let subject = Subject::new(&component, observed);
-        let health = current_health(&subject);
+        let resolved = ResolvedComponent::new(&component, observed);
+        let health = current_health(&resolved);
         stalled |= health.phase == Phase::Stalled;
         if health.phase != Phase::Ready {
             behind.push(format!("{} ({}: {})", component.name(), health.reason, clip(&health.message, 300)));
         }
+        // The Component's own status has the version that runs, which may not be the one that it resolves to.
+        let reported = component.status.as_ref().and_then(|status| status.version.clone());
         members.push(Member {
             name: component.name().to_owned(),
             template: component.spec.template.clone(),
-            role: subject.role(),
-            version: subject.version().ok().flatten().map(str::to_owned),
+            role: resolved.role(),
+            version: reported.or_else(|| resolved.version().ok().flatten().map(str::to_owned)),
             ready: health.phase == Phase::Ready,
             reason: health.reason,
         });
@@ -32,13 +34,13 @@ pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
     let summary = format!("{}/{}", members.len() - behind.len(), members.len());
     let not_ready = || format!("not ready: {}", some_of(&behind, "; "));
     let health = if stalled {
-        Health::stalled("ComponentsNotReady", not_ready())
+        Reason::ComponentsNotReady.stalled(not_ready())
     } else if !behind.is_empty() {
-        Health::reconciling("ComponentsNotReady", not_ready())
+        Reason::ComponentsNotReady.reconciling(not_ready())
     } else if stack.spec.disabled {
-        Health::ready("Disabled", "its Modules run no pods")
+        Reason::Disabled.ready("its Modules run no pods")
     } else {
-        Health::ready("Available", format!("{} ready", count(members.len(), "Component")))
+        Reason::Available.ready(format!("{} ready", count(members.len(), "Component")))
     };
     (
         StackStatus { observed_generation: stack.generation(), conditions: Vec::new(), summary, components: members },

@@ -10,7 +10,7 @@ use super::{
     readiness::{held, lingering},
 };
 use crate::{
-    Id, Kind, Observed, Subject,
+    Id, Kind, Observed, ResolvedComponent,
     api::{Component, DeletionPolicy, Role, Stack, Stored},
     labels,
     observed::Query,
@@ -29,7 +29,8 @@ pub enum Step {
 pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
     let namespace = stack.name();
     let components = observed.components(&Query::In(Kind::Component, namespace.into()));
-    let subjects: Vec<Subject<'_>> = components.iter().map(|component| Subject::new(component, observed)).collect();
+    let subjects: Vec<ResolvedComponent<'_>> =
+        components.iter().map(|component| ResolvedComponent::new(component, observed)).collect();
 
     // A Component's finalizer waits for its pods, but may have been removed by hand.
     let mut strays = observed.pods(&Query::In(Kind::Pod, namespace.into()));
@@ -44,28 +45,28 @@ pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
     }
 
     let (going, staying): (Vec<_>, Vec<_>) =
-        due(&subjects).into_iter().partition(|subject| subject.component.terminating());
+        due(&subjects).into_iter().partition(|resolved| resolved.component.terminating());
     if !staying.is_empty() {
         return Step::Delete(
-            staying.iter().map(|subject| (subject.id.clone(), subject.component.uid().to_owned())).collect(),
+            staying.iter().map(|resolved| (resolved.id.clone(), resolved.component.uid().to_owned())).collect(),
         );
     }
     if !going.is_empty() {
-        return Step::Wait(some_of(going.iter().map(|subject| awaiting(subject.component, observed)), "; "));
+        return Step::Wait(some_of(going.iter().map(|resolved| awaiting(resolved.component, observed)), "; "));
     }
     if stack.spec.deletion_policy == DeletionPolicy::Retain { Step::Done } else { erase(stack, observed) }
 }
 
 /// The Components whose turn it is: Modules before Resources, and of those, the ones that no other depends on. The
 /// members of a cycle count as one.
-fn due<'a>(subjects: &'a [Subject<'a>]) -> Vec<&'a Subject<'a>> {
+fn due<'a>(subjects: &'a [ResolvedComponent<'a>]) -> Vec<&'a ResolvedComponent<'a>> {
     let (resources, modules): (Vec<_>, Vec<_>) =
-        subjects.iter().partition(|subject| subject.role() == Some(Role::Resource));
+        subjects.iter().partition(|resolved| resolved.role() == Some(Role::Resource));
     let candidates = if modules.is_empty() { resources } else { modules };
 
-    let mut graph = DiGraph::<&Subject<'_>, ()>::new();
+    let mut graph = DiGraph::<&ResolvedComponent<'_>, ()>::new();
     let nodes: BTreeMap<&str, _> =
-        candidates.iter().map(|subject| (&*subject.id.name, graph.add_node(subject))).collect();
+        candidates.iter().map(|resolved| (&*resolved.id.name, graph.add_node(resolved))).collect();
     for node in graph.node_indices() {
         for name in graph[node].depends_on() {
             if let Some(dependency) = nodes.get(name.as_str()) {
@@ -149,9 +150,9 @@ mod tests {
     /// The names that each step deletes, if all goes at once.
     fn steps(mut world: World) -> String {
         let mut steps = Vec::new();
-        while let Step::Delete(doomed) = step(&world) {
-            steps.push(doomed.iter().map(|(id, _)| &*id.name).collect::<Vec<_>>().join(" "));
-            for (id, _) in &doomed {
+        while let Step::Delete(to_delete) = step(&world) {
+            steps.push(to_delete.iter().map(|(id, _)| &*id.name).collect::<Vec<_>>().join(" "));
+            for (id, _) in &to_delete {
                 world.0.remove(id);
             }
         }

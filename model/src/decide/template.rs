@@ -1,7 +1,7 @@
 //! What a Template and a VersionSet report, and when a Template may go.
 
 use crate::{
-    Blueprint, Id, Kind, Observed, Problems,
+    CompiledTemplate, Id, Kind, Observed, Problems,
     api::{Health, Reason, Stored, TemplateStatus, VersionSet, VersionSetStatus},
     observed::Query,
     wording::{NAMED, count, some_of},
@@ -9,8 +9,8 @@ use crate::{
 
 /// The status without its conditions, and what they should say. Returns none for a Template that is being deleted and
 /// that no Component uses any more, which may go.
-pub fn status(blueprint: &Blueprint, observed: &dyn Observed) -> Option<(TemplateStatus, Health)> {
-    let template = &blueprint.template;
+pub fn status(compiled: &CompiledTemplate, observed: &dyn Observed) -> Option<(TemplateStatus, Health)> {
+    let template = &compiled.template;
     let mut users = observed.find(&Query::Referring(Kind::Template.id_of(template)));
     users.retain(|user| user.kind == Kind::Component);
     let mut status = TemplateStatus {
@@ -19,7 +19,7 @@ pub fn status(blueprint: &Blueprint, observed: &dyn Observed) -> Option<(Templat
         ..TemplateStatus::default()
     };
     if !template.terminating() {
-        return Some((status, validity(&blueprint.problems)));
+        return Some((status, validity(&compiled.problems)));
     }
     if users.is_empty() {
         return None;

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Fact, Id, Kind, Observed,
+    CachedObject, Id, Kind, Observed,
     api::{ConfigDigest, Stored, WorkloadMonitor},
     labels,
     observed::{Query, State},
@@ -13,8 +13,8 @@ use crate::{
 /// One object, before and after. It did not exist, or does not, where one of them is none.
 pub struct Change<'a> {
     pub id: &'a Id,
-    pub old: Option<&'a Fact>,
-    pub new: Option<&'a Fact>,
+    pub old: Option<&'a CachedObject>,
+    pub new: Option<&'a CachedObject>,
 }
 
 /// The HelmReleases that have monitors, including those that went while nobody was leading.
@@ -40,7 +40,9 @@ impl Change<'_> {
     /// Whether the changed object itself has to be reconciled. Flux writes a HelmRelease's status at every interval,
     /// and rendering its monitors again would read all of its `valuesFrom`.
     pub fn wakes_itself(&self) -> bool {
-        let (Some(Fact::HelmRelease(old)), Some(Fact::HelmRelease(new))) = (self.old, self.new) else { return true };
+        let (Some(CachedObject::HelmRelease(old)), Some(CachedObject::HelmRelease(new))) = (self.old, self.new) else {
+            return true;
+        };
         let [old, new] = [old, new].map(|one| (&one.uid, one.generation, &one.labels, &one.unreadable, one.deployed()));
         old != new
     }
@@ -58,7 +60,7 @@ impl Change<'_> {
         woken
     }
 
-    fn versions(&self) -> impl Iterator<Item = &Fact> {
+    fn versions(&self) -> impl Iterator<Item = &CachedObject> {
         self.old.into_iter().chain(self.new)
     }
 
@@ -67,15 +69,15 @@ impl Change<'_> {
         let mut owners = Vec::new();
         for version in self.versions() {
             match version {
-                Fact::Component(component) if self.is_edit() => {
+                CachedObject::Component(component) if self.is_edit() => {
                     owners.push(Kind::Template.named(&component.spec.template));
                 }
-                Fact::Stack(stack) if self.is_edit() => {
+                CachedObject::Stack(stack) if self.is_edit() => {
                     owners.extend(stack.spec.versions_from.as_deref().map(|set| Kind::VersionSet.named(set)));
                 }
-                Fact::Child(child) if !self.is_monitor_status() => owners.extend(child.holder().cloned()),
-                Fact::Pod(pod) => owners.extend(pod.component().cloned()),
-                Fact::Endpoints { component, .. } => owners.extend(component.as_deref().cloned()),
+                CachedObject::Child(child) if !self.is_monitor_status() => owners.extend(child.holder().cloned()),
+                CachedObject::Pod(pod) => owners.extend(pod.component().cloned()),
+                CachedObject::Endpoints { component, .. } => owners.extend(component.as_deref().cloned()),
                 _ => {}
             }
         }
@@ -138,13 +140,17 @@ impl Change<'_> {
 
     /// Whether the name of a child has been taken or freed, or has passed to another Component.
     fn changes_hands(&self) -> bool {
-        let holder = |version: &Fact| if let Fact::Child(child) = version { child.component.clone() } else { None };
+        let holder = |version: &CachedObject| {
+            if let CachedObject::Child(child) = version { child.component.clone() } else { None }
+        };
         self.old.map(holder) != self.new.map(holder)
     }
 
     /// Whether a monitor has changed in nothing but its status, which its owner does not read.
     fn is_monitor_status(&self) -> bool {
-        let (Some(Fact::Child(old)), Some(Fact::Child(new))) = (self.old, self.new) else { return false };
+        let (Some(CachedObject::Child(old)), Some(CachedObject::Child(new))) = (self.old, self.new) else {
+            return false;
+        };
         let (Some(old), Some(new)) = (old.monitor(), new.monitor()) else { return false };
         let unversioned = |meta: &ObjectMeta| ObjectMeta { resource_version: None, ..meta.clone() };
         unversioned(&old.metadata) == unversioned(&new.metadata)
@@ -152,7 +158,8 @@ impl Change<'_> {
 
     /// The monitors that count a changed pod, or did.
     fn monitors(&self, observed: &dyn Observed) -> Vec<Id> {
-        let unchanged = matches!((self.old, self.new), (Some(Fact::Pod(old)), Some(Fact::Pod(new))) if old == new);
+        let unchanged =
+            matches!((self.old, self.new), (Some(CachedObject::Pod(old)), Some(CachedObject::Pod(new))) if old == new);
         if self.id.kind != Kind::Pod || unchanged {
             return Vec::new();
         }
@@ -173,14 +180,14 @@ impl Change<'_> {
             }
             Kind::HelmRelease => {
                 let targets = |digest: &ConfigDigest| {
-                    self.versions().any(|one| matches!(one, Fact::HelmRelease(release) if digest.spec.targets(release)))
+                    self.versions()
+                        .any(|one| matches!(one, CachedObject::HelmRelease(release) if digest.spec.targets(release)))
                 };
                 woken = observed.find(&Query::All(Kind::ConfigDigest));
                 woken.retain(|digest| observed.config_digest(&digest.name).is_some_and(|digest| targets(&digest)));
             }
             Kind::Template if self.is_edit() => {
-                let is_for_components =
-                    |one: &Fact| matches!(one, Fact::Template(blueprint) if blueprint.template.spec.runtime.is_some());
+                let is_for_components = |one: &CachedObject| matches!(one, CachedObject::Template(compiled) if compiled.template.spec.runtime.is_some());
                 if !self.versions().all(is_for_components) {
                     woken = observed.find(&Query::All(Kind::HelmRelease));
                 }
@@ -203,13 +210,13 @@ fn stack_of(id: &Id) -> Id {
 }
 
 /// What its author controls of one of our objects.
-fn intent(object: Option<&Fact>) -> Option<impl PartialEq> {
+fn intent(object: Option<&CachedObject>) -> Option<impl PartialEq> {
     let meta: &ObjectMeta = match object? {
-        Fact::Template(blueprint) => &blueprint.template.metadata,
-        Fact::Component(component) => &component.metadata,
-        Fact::Stack(stack) => &stack.metadata,
-        Fact::VersionSet(set) => &set.metadata,
-        Fact::ConfigDigest(digest) => &digest.metadata,
+        CachedObject::Template(compiled) => &compiled.template.metadata,
+        CachedObject::Component(component) => &component.metadata,
+        CachedObject::Stack(stack) => &stack.metadata,
+        CachedObject::VersionSet(set) => &set.metadata,
+        CachedObject::ConfigDigest(digest) => &digest.metadata,
         _ => return None,
     };
     let skip = meta.annotations.as_ref().and_then(|annotations| annotations.get(labels::SKIP));

@@ -86,8 +86,8 @@ impl Budget {
     }
 }
 
-pub(super) fn too_deep(subject: &str) -> Error {
-    Error::plain(format!("{subject} nested past the limit of {MAX_DEPTH} deep; nest less"))
+pub(super) fn too_deep(resolved: &str) -> Error {
+    Error::plain(format!("{resolved} nested past the limit of {MAX_DEPTH} deep; nest less"))
 }
 
 /// A string that a function builds, which cannot outgrow the limits.

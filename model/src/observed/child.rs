@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
-pub struct Existing {
+pub struct LiveChild {
     pub id: Id,
     pub uid: String,
     pub resource_version: String,
@@ -136,7 +136,7 @@ impl Metadata {
     }
 }
 
-impl Existing {
+impl LiveChild {
     /// Returns none for an object without our label, unless it is a monitor.
     pub(super) fn read(id: &Id, json: &str, install: &Install) -> Result<Option<Self>, serde_json::Error> {
         let mut object: Value = serde_json::from_str(json)?;
@@ -193,10 +193,6 @@ impl Existing {
 
     pub fn workload(&self) -> Option<&WorkloadStatus> {
         if let State::Deployment(workload) = &self.state { Some(workload) } else { None }
-    }
-
-    pub fn rollout(&self) -> Option<&WorkloadStatus> {
-        self.workload()
     }
 
     /// A hash of one entry of a Secret, if it holds a value.

@@ -1,4 +1,4 @@
-//! What a ConfigMap or Secret holds. It is read when needed, and is in no [`Fact`](super::Fact).
+//! What a ConfigMap or Secret holds. It is read when needed, and is in no [`CachedObject`](super::CachedObject).
 
 use std::collections::BTreeMap;
 

@@ -1,11 +1,11 @@
 //! What the cluster adds to a decision.
 //!
-//! Each object is boiled down to a [`Fact`] when it is read. A [`Snapshot`] holds facts: the controller's is fed by
+//! Each object is reduced to a [`CachedObject`] when it is read. A [`Snapshot`] holds those: the controller's is fed by
 //! watches, the command line's by files. An [`Overlay`] changes a few of them, to ask what an edit would do.
 
+mod cached;
 mod child;
 mod content;
-mod fact;
 mod fingerprint;
 mod managers;
 mod pod;
@@ -14,23 +14,25 @@ mod snapshot;
 
 use std::sync::Arc;
 
-pub use child::{Claim, Existing, State, Volume};
+pub use cached::{CachedObject, Namespace};
+pub use child::{Claim, LiveChild, State, Volume};
 pub use content::{Content, Entries};
-pub use fact::{Fact, Namespace};
 pub use fingerprint::Fingerprint;
 pub(crate) use managers::Manager;
 pub(crate) use pod::HOSTNAME;
 pub use pod::{Labels, Pod, Replica};
-pub use release::{HelmRelease, Revision, ValuesReference};
+pub use release::{HelmRelease, ReleaseSnapshot, ValuesReference};
 pub use snapshot::{Overlay, Snapshot};
 
+#[allow(deprecated)]
+pub use crate::compat::{Existing, Fact, Revision, Rollout};
 use crate::{
-    Blueprint,
+    CompiledTemplate,
     api::{Component, ConfigDigest, Selector, Stack, VersionSet},
 };
 pub use crate::{
     kind::{Id, Kind},
-    workload::{Stuck, WorkloadStatus, WorkloadStatus as Rollout},
+    workload::{Stuck, WorkloadStatus},
 };
 
 /// How this Stackgate was started.
@@ -69,13 +71,21 @@ pub enum Query {
 pub trait Observed: Send + Sync {
     fn install(&self) -> &Install;
 
-    fn get(&self, id: &Id) -> Option<Fact>;
+    fn get(&self, id: &Id) -> Option<CachedObject>;
 
     /// In the order of [`Id`].
     fn find(&self, query: &Query) -> Vec<Id>;
 
     /// Whether a kind that comes from another project's CRD is installed.
     fn serves(&self, kind: Kind) -> bool;
+
+    /// Objects of the same kind and namespace whose names are close to this one's in the alphabet: at most `count`
+    /// before it and as many after it.
+    fn neighbours(&self, id: &Id, count: usize) -> Vec<Id> {
+        let all = self.find(&Query::In(id.kind, id.namespace.clone()));
+        let place = all.partition_point(|other| other < id);
+        all[place.saturating_sub(count)..all.len().min(place + count)].to_vec()
+    }
 
     /// The pods of a namespace that a selector takes.
     fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<Pod>> {
@@ -88,7 +98,7 @@ macro_rules! typed {
     ($($method:ident: $kind:ident -> $type:ty;)*) => {$(
         pub fn $method(&self, name: &str) -> Option<Arc<$type>> {
             match self.get(&Kind::$kind.named(name))? {
-                Fact::$kind(found) => Some(found),
+                CachedObject::$kind(found) => Some(found),
                 _ => None,
             }
         }
@@ -97,7 +107,7 @@ macro_rules! typed {
 
 impl dyn Observed + '_ {
     typed! {
-        template: Template -> Blueprint;
+        template: Template -> CompiledTemplate;
         stack: Stack -> Stack;
         version_set: VersionSet -> VersionSet;
         config_digest: ConfigDigest -> ConfigDigest;
@@ -106,14 +116,14 @@ impl dyn Observed + '_ {
 
     pub fn release(&self, id: &Id) -> Option<Arc<HelmRelease>> {
         match self.get(id)? {
-            Fact::HelmRelease(release) => Some(release),
+            CachedObject::HelmRelease(release) => Some(release),
             _ => None,
         }
     }
 
     pub fn component(&self, id: &Id) -> Option<Arc<Component>> {
         match self.get(id)? {
-            Fact::Component(component) => Some(component),
+            CachedObject::Component(component) => Some(component),
             _ => None,
         }
     }
@@ -123,35 +133,35 @@ impl dyn Observed + '_ {
     }
 
     /// An object of a child's kind that Stackgate made, for whichever owner.
-    pub fn existing(&self, id: &Id) -> Option<Arc<Existing>> {
+    pub fn existing(&self, id: &Id) -> Option<Arc<LiveChild>> {
         match self.get(id)? {
-            Fact::Child(existing) => Some(existing),
+            CachedObject::Child(existing) => Some(existing),
             _ => None,
         }
     }
 
     /// The one ownership check: the object, if it exists and carries this Component's labels.
-    pub fn child(&self, component: &Id, id: &Id) -> Option<Arc<Existing>> {
+    pub fn child(&self, component: &Id, id: &Id) -> Option<Arc<LiveChild>> {
         self.existing(id).filter(|existing| existing.component.as_ref() == Some(component))
     }
 
-    pub fn children(&self, component: &Id) -> Vec<Arc<Existing>> {
+    pub fn children(&self, component: &Id) -> Vec<Arc<LiveChild>> {
         self.find(&Query::Children(component.clone())).iter().filter_map(|id| self.child(component, id)).collect()
     }
 
     /// The object that runs the Component's pods.
-    pub fn workload(&self, component: &Id) -> Option<Arc<Existing>> {
+    pub fn workload(&self, component: &Id) -> Option<Arc<LiveChild>> {
         Kind::workloads().find_map(|kind| self.child(component, &Id { kind, ..component.clone() }))
     }
 
     /// The Component's Deployment.
-    pub fn deployment(&self, component: &Id) -> Option<Arc<Existing>> {
+    pub fn deployment(&self, component: &Id) -> Option<Arc<LiveChild>> {
         self.child(component, &Id { kind: Kind::Deployment, ..component.clone() })
     }
 
     pub fn pods(&self, query: &Query) -> Vec<(Id, Arc<Pod>)> {
         let pod = |id: Id| match self.get(&id)? {
-            Fact::Pod(pod) => Some((id, pod)),
+            CachedObject::Pod(pod) => Some((id, pod)),
             _ => None,
         };
         self.find(query).into_iter().filter_map(pod).collect()

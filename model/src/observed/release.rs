@@ -111,7 +111,7 @@ pub struct ValuesReference {
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleaseStatus {
     /// Newest first.
-    pub history: Vec<Revision>,
+    pub history: Vec<ReleaseSnapshot>,
     conditions: Vec<Condition>,
     pub last_handled_reconcile_at: String,
     pub last_handled_force_at: String,
@@ -121,7 +121,7 @@ pub struct ReleaseStatus {
 /// One install, upgrade or rollback.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Revision {
+pub struct ReleaseSnapshot {
     pub version: i64,
     pub status: String,
     /// Empty before Flux 2.8.
@@ -243,7 +243,7 @@ impl HelmRelease {
     }
 
     /// The newest revision that succeeded, unless it has been uninstalled since.
-    pub fn deployed(&self) -> Option<&Revision> {
+    pub fn deployed(&self) -> Option<&ReleaseSnapshot> {
         let mut since = self.status.history.iter().take_while(|revision| revision.status != "uninstalled");
         since.find(|revision| revision.succeeded())
     }
@@ -309,7 +309,7 @@ impl HelmRelease {
         if self.stalled().is_some() {
             return false;
         }
-        if self.status.history.first().is_some_and(Revision::is_pending) {
+        if self.status.history.first().is_some_and(ReleaseSnapshot::is_pending) {
             return true;
         }
         let (ready, _) = self.ready();
@@ -353,7 +353,7 @@ impl HelmRelease {
     }
 }
 
-impl Revision {
+impl ReleaseSnapshot {
     pub fn succeeded(&self) -> bool {
         matches!(self.status.as_str(), "deployed" | "superseded")
     }

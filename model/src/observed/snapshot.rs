@@ -1,18 +1,18 @@
-//! Facts in memory.
+//! Cached objects in memory, with their indexes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use super::{Fact, Id, Install, Kind, Observed, Pod, Query};
+use super::{CachedObject, Id, Install, Kind, Observed, Pod, Query};
 use crate::api::Selector;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
     install: Install,
     /// Each with the `resourceVersion` that it was read at.
-    facts: BTreeMap<Id, (Fact, u64)>,
+    objects: BTreeMap<Id, (CachedObject, u64)>,
     /// No row has none for its object: that is only the bound from which the rows of a query are found.
     index: BTreeSet<(Query, Option<Id>)>,
     unserved: BTreeSet<Kind>,
@@ -25,29 +25,29 @@ impl Snapshot {
 
     /// Adds an object as the API server would send it.
     pub fn read(&mut self, id: Id, json: &str) -> Result<(), serde_json::Error> {
-        let fact = Fact::read(&id, json, &self.install)?;
-        self.insert(id, fact, 0);
+        let cached = CachedObject::read(&id, json, &self.install)?;
+        self.insert(id, cached, 0);
         Ok(())
     }
 
-    /// Gives the fact that this replaces.
-    pub fn insert(&mut self, id: Id, fact: Fact, version: u64) -> Option<Fact> {
+    /// Returns the object that this replaces.
+    pub fn insert(&mut self, id: Id, cached: CachedObject, version: u64) -> Option<CachedObject> {
         let old = self.remove(&id);
-        self.index.extend(fact.indexed_by().into_iter().map(|query| (query, Some(id.clone()))));
-        self.facts.insert(id, (fact, version));
+        self.index.extend(cached.indexed_by().into_iter().map(|query| (query, Some(id.clone()))));
+        self.objects.insert(id, (cached, version));
         old
     }
 
-    pub fn remove(&mut self, id: &Id) -> Option<Fact> {
-        let (fact, _) = self.facts.remove(id)?;
-        for query in fact.indexed_by() {
+    pub fn remove(&mut self, id: &Id) -> Option<CachedObject> {
+        let (cached, _) = self.objects.remove(id)?;
+        for query in cached.indexed_by() {
             self.index.remove(&(query, Some(id.clone())));
         }
-        Some(fact)
+        Some(cached)
     }
 
-    pub fn entry(&self, id: &Id) -> Option<&(Fact, u64)> {
-        self.facts.get(id)
+    pub fn entry(&self, id: &Id) -> Option<&(CachedObject, u64)> {
+        self.objects.get(id)
     }
 
     /// Gives whether that is news.
@@ -61,12 +61,12 @@ impl Observed for Snapshot {
         &self.install
     }
 
-    fn get(&self, id: &Id) -> Option<Fact> {
-        self.facts.get(id).map(|(fact, _)| fact.clone())
+    fn get(&self, id: &Id) -> Option<CachedObject> {
+        self.objects.get(id).map(|(cached, _)| cached.clone())
     }
 
     fn find(&self, query: &Query) -> Vec<Id> {
-        let from = |first: Id| self.facts.range(first..).map(|(id, _)| id);
+        let from = |first: Id| self.objects.range(first..).map(|(id, _)| id);
         match query {
             Query::All(kind) => from(kind.named("")).take_while(|id| id.kind == *kind).cloned().collect(),
             Query::In(kind, namespace) => {
@@ -84,19 +84,26 @@ impl Observed for Snapshot {
         !self.unserved.contains(&kind)
     }
 
+    /// Looks at no other object, however many share the namespace.
+    fn neighbours(&self, id: &Id, count: usize) -> Vec<Id> {
+        let before = self.objects.range(..id).rev().take(count);
+        let near = before.chain(self.objects.range(id..).take(count)).map(|(other, _)| other);
+        near.filter(|other| other.kind == id.kind && other.namespace == id.namespace).cloned().collect()
+    }
+
     /// Copies nothing of the other pods, however many share the namespace.
     fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<Pod>> {
-        let from_first = self.facts.range(Kind::Pod.id(namespace, "")..);
+        let from_first = self.objects.range(Kind::Pod.id(namespace, "")..);
         let pods = from_first.take_while(|(id, _)| id.kind == Kind::Pod && &*id.namespace == namespace);
-        pods.filter_map(|(_, (fact, _))| fact.selected_by(selector).cloned()).collect()
+        pods.filter_map(|(_, (cached, _))| cached.selected_by(selector).cloned()).collect()
     }
 }
 
-/// The world as it would be with some objects changed, added (a fact) or gone (none). Queries still answer from
+/// The world as it would be with some objects changed, added or gone. Queries still answer from
 /// the base, which is enough to judge the objects that exist, but for the Templates that those might get.
 pub struct Overlay<'a> {
     pub base: &'a dyn Observed,
-    pub changes: &'a BTreeMap<Id, Option<Fact>>,
+    pub changes: &'a BTreeMap<Id, Option<CachedObject>>,
 }
 
 impl Observed for Overlay<'_> {
@@ -104,16 +111,17 @@ impl Observed for Overlay<'_> {
         self.base.install()
     }
 
-    fn get(&self, id: &Id) -> Option<Fact> {
+    fn get(&self, id: &Id) -> Option<CachedObject> {
         self.changes.get(id).cloned().unwrap_or_else(|| self.base.get(id))
     }
 
     fn find(&self, query: &Query) -> Vec<Id> {
         let mut found = self.base.find(query);
         if *query == Query::ReleaseTemplates {
-            let listed = |fact: Option<&Fact>| fact.is_some_and(|fact| fact.indexed_by().contains(query));
+            let listed =
+                |cached: Option<&CachedObject>| cached.is_some_and(|cached| cached.indexed_by().contains(query));
             found.retain(|id| !self.changes.contains_key(id));
-            found.extend(self.changes.iter().filter(|(_, fact)| listed(fact.as_ref())).map(|(id, _)| id.clone()));
+            found.extend(self.changes.iter().filter(|(_, cached)| listed(cached.as_ref())).map(|(id, _)| id.clone()));
             found.sort();
         }
         found

@@ -2,7 +2,7 @@
 
 use super::{Inputs, scope::Unresolved, variables::Variables};
 use crate::{
-    Cause, Path, Problem, Subject,
+    Cause, Path, Problem, ResolvedComponent,
     api::VariableType,
     language::Failure,
     problem::Step,
@@ -10,8 +10,8 @@ use crate::{
 };
 
 /// The Component's fields behind some inputs: those that it sets, or else those that it could.
-fn fields(subject: &Subject<'_>, inputs: &[Vec<String>]) -> Vec<Path> {
-    let spec = &subject.component.spec;
+fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path> {
+    let spec = &resolved.component.spec;
     let field = |input: &Vec<String>| match (input.first()?.as_str(), input.get(1)) {
         ("Variables", Some(name)) => Some((spec.variables.contains_key(name), Path::new("spec.variables").field(name))),
         ("Version", _) => Some((spec.version.is_some(), Path::new("spec.version"))),
@@ -26,24 +26,30 @@ fn fields(subject: &Subject<'_>, inputs: &[Vec<String>]) -> Vec<Path> {
     candidates.into_iter().map(|(_, path)| path).filter(|path| seen.insert(path.clone())).collect()
 }
 
-fn problem(subject: &Subject<'_>, cause: Cause, at: &Path, inputs: &[Vec<String>], message: &str) -> Problem {
-    let fields = fields(subject, inputs);
+fn problem(
+    resolved: &ResolvedComponent<'_>,
+    cause: Cause,
+    at: &Path,
+    inputs: &[Vec<String>],
+    message: &str,
+) -> Problem {
+    let fields = fields(resolved, inputs);
     let others = if fields.len() > 1 { format!(", with {}", some_of(&fields[1..], ", ")) } else { String::new() };
-    let message = format!("{message} (in {at} of Template {:?}{others})", subject.component.spec.template);
+    let message = format!("{message} (in {at} of Template {:?}{others})", resolved.component.spec.template);
     Problem::new(cause, fields.into_iter().next().unwrap_or_else(|| Path::new("spec.template")), message)
 }
 
 /// What the API server said about a field of the Component's PodSpec, at the input that the field was made from.
-pub fn blame(subject: &Subject<'_>, cause: Cause, in_pod: &Path, message: &str) -> Problem {
-    let runtime = subject.template.as_ref().and_then(|blueprint| blueprint.runtime());
-    let inputs = runtime.map(|runtime| runtime.pod.spec.inputs_at(&in_template(subject, in_pod)));
+pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, message: &str) -> Problem {
+    let runtime = resolved.template.as_ref().and_then(|compiled| compiled.runtime());
+    let inputs = runtime.map(|runtime| runtime.pod.spec.inputs_at(&in_template(resolved, in_pod)));
     let at = Path::new("spec.runtime.pod").join(in_pod);
-    problem(subject, cause, &at, &inputs.unwrap_or_default(), message)
+    problem(resolved, cause, &at, &inputs.unwrap_or_default(), message)
 }
 
 /// Key variables stand before the Template's own `env` in the first container, which shifts its indices.
-fn in_template(subject: &Subject<'_>, in_pod: &Path) -> Path {
-    let keys = subject.template.iter().flat_map(|blueprint| &blueprint.template.spec.keys);
+fn in_template(resolved: &ResolvedComponent<'_>, in_pod: &Path) -> Path {
+    let keys = resolved.template.iter().flat_map(|compiled| &compiled.template.spec.keys);
     let shift = keys.filter(|key| key.env.is_some()).count();
     let env = Path::new("containers").index(0).field("env");
     let mut steps = in_pod.steps().to_vec();
@@ -68,13 +74,13 @@ pub(super) fn failures(
             continue;
         }
         let Some(missing) = missing else {
-            problems.push(problem(inputs.subject, Cause::Invalid, &path, &reads, &message));
+            problems.push(problem(inputs.resolved, Cause::Invalid, &path, &reads, &message));
             continue;
         };
         let missing: Vec<String> = missing.split('.').skip(1).map(str::to_owned).collect();
         let mut message = explain_missing(inputs, variables, &missing).unwrap_or(message);
         let cause = match missing.first().map(String::as_str) {
-            Some("Stack" | "Version") if inputs.subject.stack.is_none() => Cause::StackNotFound,
+            Some("Stack" | "Version") if inputs.resolved.stack.is_none() => Cause::StackNotFound,
             Some("Stack") => Cause::Unmatched,
             _ => Cause::Invalid,
         };
@@ -84,7 +90,7 @@ pub(super) fn failures(
         if reads.contains(&missing) {
             reads = vec![missing];
         }
-        problems.push(problem(inputs.subject, cause, &path, &reads, &message));
+        problems.push(problem(inputs.resolved, cause, &path, &reads, &message));
     }
     problems
 }
@@ -95,7 +101,7 @@ fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String
         if inputs.template.variables.get(variable)?.type_ != VariableType::Component {
             return None;
         }
-        inputs.subject.sibling(variables.accepted.get(variable)?.as_str()?)
+        inputs.resolved.sibling(variables.accepted.get(variable)?.as_str()?)
     };
     let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
     Some(match steps[..] {

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::{ExistingData, Reference, claimants};
-use crate::{Cause, Id, Kind, Path, Problems, Subject};
+use crate::{Cause, Id, Kind, Path, Problems, ResolvedComponent};
 
 /// Warns a Component with retained data of each key that it reads, and that could go while the data stays.
-pub(super) fn check(subject: &Subject<'_>, references: &[Reference], problems: &mut Problems) {
+pub(super) fn check(resolved: &ResolvedComponent<'_>, references: &[Reference], problems: &mut Problems) {
     let mut secrets = BTreeMap::new();
     for reference in references.iter().filter(|reference| reference.id.kind == Kind::Secret) {
         secrets.insert(reference.id.clone(), Path::new("spec.template"));
     }
-    for (name, choice) in &subject.component.spec.keys {
-        let secret = Kind::Secret.id(&subject.id.namespace, &choice.secret_ref.name);
+    for (name, choice) in &resolved.component.spec.keys {
+        let secret = Kind::Secret.id(&resolved.id.namespace, &choice.secret_ref.name);
         secrets.insert(secret, Path::new("spec.keys").field(name).field("secretRef"));
     }
     for (secret, at) in secrets {
-        if let Some(fate) = fate(subject, &secret) {
+        if let Some(fate) = fate(resolved, &secret) {
             let message = format!(
                 "{secret} {fate}, while this Component's data is retained; if the data needs that value, copy it to \
                  a Secret of your own and name that in a secretRef"
@@ -27,7 +27,7 @@ pub(super) fn check(subject: &Subject<'_>, references: &[Reference], problems: &
 }
 
 /// What will become of a Secret, if it is a key of another Component that does not retain it.
-fn fate(reader: &Subject<'_>, secret: &Id) -> Option<String> {
+fn fate(reader: &ResolvedComponent<'_>, secret: &Id) -> Option<String> {
     let observed = reader.observed;
     let existing = observed.existing(secret);
     for id in claimants(secret, observed) {
@@ -36,9 +36,9 @@ fn fate(reader: &Subject<'_>, secret: &Id) -> Option<String> {
             continue;
         }
         let Some(component) = observed.component(&id) else { continue };
-        let owner = Subject::new(&component, observed);
-        let Some(blueprint) = &owner.template else { continue };
-        let is_declared = blueprint.template.spec.keys.iter().any(|declared| declared.name == key);
+        let owner = ResolvedComponent::new(&component, observed);
+        let Some(compiled) = &owner.template else { continue };
+        let is_declared = compiled.template.spec.keys.iter().any(|declared| declared.name == key);
         let stored = existing.as_ref().filter(|existing| existing.component.as_ref() == Some(&id));
         let brought = component.spec.keys.get(key).map(|choice| choice.secret_ref.name.as_str());
         let is_generated = brought.is_none_or(|name| *name == *secret.name && stored.is_some());

@@ -15,7 +15,7 @@ use super::{
     storage::{Volume, at},
 };
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Problems,
+    CachedObject, Cause, Id, Kind, Observed, Problems,
     api::AccessMode,
     labels,
     observed::{Claim, State},
@@ -197,7 +197,7 @@ fn raise<'a>(holder: &Id, claim: &'a Claim, wanted: &'a str, observed: &dyn Obse
 /// Returns none if the class does not exist.
 fn is_expandable(class: &str, observed: &dyn Observed) -> Option<bool> {
     match observed.get(&Kind::StorageClass.named(class))? {
-        Fact::StorageClass { expandable } => Some(expandable),
+        CachedObject::StorageClass { expandable } => Some(expandable),
         _ => None,
     }
 }

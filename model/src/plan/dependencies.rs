@@ -7,7 +7,7 @@ use std::{
 
 use super::Plan;
 use crate::{
-    Path, Problems, Subject,
+    Path, Problems, ResolvedComponent,
     api::{Component, Role, Stored},
     observed::Query,
     syntax,
@@ -27,8 +27,8 @@ pub(super) fn check_names(component: &Component, problems: &mut Problems) {
     }
 }
 
-pub(super) fn check(subject: &Subject<'_>, previous: Option<&Plan>, problems: &mut Problems) {
-    let dependencies = subject.dependencies();
+pub(super) fn check(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>, problems: &mut Problems) {
+    let dependencies = resolved.dependencies();
     if dependencies.is_empty() {
         return;
     }
@@ -36,15 +36,15 @@ pub(super) fn check(subject: &Subject<'_>, previous: Option<&Plan>, problems: &m
         if syntax::service_name(name).is_err() {
             continue;
         }
-        let Some(sibling) = subject.sibling(name) else {
+        let Some(sibling) = resolved.sibling(name) else {
             // A variable that names no Component is reported where it is resolved.
-            if at.starts_with(&"spec.dependsOn".into()) && *name != subject.component.name() {
+            if at.starts_with(&"spec.dependsOn".into()) && *name != resolved.component.name() {
                 problems.notice(at, absent(name));
             }
             continue;
         };
-        if subject.role() == Some(Role::Resource)
-            && Subject::new(&sibling, subject.observed).role() == Some(Role::Module)
+        if resolved.role() == Some(Role::Resource)
+            && ResolvedComponent::new(&sibling, resolved.observed).role() == Some(Role::Module)
         {
             let message = format!(
                 "a Resource cannot depend on the Module {name:?}, since Modules are stopped first; \
@@ -53,7 +53,7 @@ pub(super) fn check(subject: &Subject<'_>, previous: Option<&Plan>, problems: &m
             problems.invalid(at, message);
         }
     }
-    if let Some(cycle) = cycle(subject, may_close_a_cycle(subject, previous))
+    if let Some(cycle) = cycle(resolved, may_close_a_cycle(resolved, previous))
         && let Some((at, _)) = dependencies.iter().find(|(_, name)| cycle.get(1).is_some_and(|next| next == name))
     {
         problems.invalid(at, makes_a_cycle(&cycle));
@@ -69,13 +69,13 @@ fn makes_a_cycle(names: &[String]) -> String {
 }
 
 /// Whether this is an edit that changes the dependencies of a Component that others depend on.
-fn may_close_a_cycle(subject: &Subject<'_>, previous: Option<&Plan>) -> bool {
-    let observed = subject.observed;
+fn may_close_a_cycle(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>) -> bool {
+    let observed = resolved.observed;
     let before = match previous {
         Some(previous) => Some(previous.depends_on.clone()),
-        None => observed.component(&subject.id).map(|stored| Subject::new(&stored, observed).depends_on()),
+        None => observed.component(&resolved.id).map(|stored| ResolvedComponent::new(&stored, observed).depends_on()),
     };
-    before != Some(subject.depends_on()) && !observed.find(&Query::Referring(subject.id.clone())).is_empty()
+    before != Some(resolved.depends_on()) && !observed.find(&Query::Referring(resolved.id.clone())).is_empty()
 }
 
 /// A way from a Component back to itself, with its name at both ends.
@@ -83,10 +83,10 @@ fn may_close_a_cycle(subject: &Subject<'_>, previous: Option<&Plan>) -> bool {
 /// If every Component of a long chain followed it to its end, the cost would be quadratic. So beyond [`NEARBY`], a
 /// search that is not `exhaustive` passes only through Components of a higher [`rank`]. The lowest member of a cycle
 /// still finds it, and the other members wait for that one.
-fn cycle(subject: &Subject<'_>, exhaustive: bool) -> Option<Vec<String>> {
-    let start = subject.component.name();
+fn cycle(resolved: &ResolvedComponent<'_>, exhaustive: bool) -> Option<Vec<String>> {
+    let start = resolved.component.name();
     let mut reached_from = BTreeMap::new();
-    let mut queue = VecDeque::from([(start.to_owned(), subject.depends_on())]);
+    let mut queue = VecDeque::from([(start.to_owned(), resolved.depends_on())]);
     while let Some((from, targets)) = queue.pop_front() {
         for target in targets {
             if target == start {
@@ -98,10 +98,10 @@ fn cycle(subject: &Subject<'_>, exhaustive: bool) -> Option<Vec<String>> {
             let is_followed = exhaustive || reached_from.len() < NEARBY || rank(&target) >= rank(start);
             if is_followed
                 && !reached_from.contains_key(&target)
-                && let Some(sibling) = subject.sibling(&target)
+                && let Some(sibling) = resolved.sibling(&target)
             {
                 reached_from.insert(target.clone(), from.clone());
-                queue.push_back((target, Subject::new(&sibling, subject.observed).depends_on()));
+                queue.push_back((target, ResolvedComponent::new(&sibling, resolved.observed).depends_on()));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Record;
-use crate::{Id, Kind, Subject};
+use crate::{Id, Kind, ResolvedComponent};
 
 pub(super) struct ExistingData {
     /// Each child that has a record and is not being deleted. Volumes come first, so that messages name the data
@@ -19,9 +19,9 @@ pub(super) struct RecordedKey<'a> {
 }
 
 impl ExistingData {
-    pub fn of(subject: &Subject<'_>) -> Self {
+    pub fn of(resolved: &ResolvedComponent<'_>) -> Self {
         let mut records = Vec::new();
-        for child in subject.observed.children(&subject.id) {
+        for child in resolved.observed.children(&resolved.id) {
             if !child.terminating
                 && let Some(record) = &child.record
             {
@@ -61,11 +61,11 @@ impl ExistingData {
 
     /// Whether any data outlives the Component: by `retain` for a volume that the Template declares, and by its own
     /// record for one that has left the Template.
-    pub fn is_retained(&self, subject: &Subject<'_>) -> bool {
-        let declared = subject.template.as_ref().map(|blueprint| &blueprint.template.spec.storage[..]);
+    pub fn is_retained(&self, resolved: &ResolvedComponent<'_>) -> bool {
+        let declared = resolved.template.as_ref().map(|compiled| &compiled.template.spec.storage[..]);
         let declared = declared.unwrap_or_default();
         let is_declared =
-            |id: &Id| declared.iter().any(|volume| format!("{}-{}", subject.id.name, volume.name) == *id.name);
+            |id: &Id| declared.iter().any(|volume| format!("{}-{}", resolved.id.name, volume.name) == *id.name);
         declared.iter().any(|volume| volume.retain)
             || self.volumes().any(|(id, record)| record.retained && !is_declared(id))
     }

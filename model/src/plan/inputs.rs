@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Child, CompiledRuntime, Object};
 use crate::{
-    Blueprint, Cause, Id, Kind, Observed, Problem, Subject,
+    Cause, CompiledTemplate, Id, Kind, Observed, Problem, ResolvedComponent,
     api::{Component, Runtime, Stored, Strings, TemplateSpec},
     labels,
     observed::Query,
@@ -13,12 +13,12 @@ use crate::{
 
 /// A Component whose Template exists, is sound and has a `runtime`.
 pub(super) struct Inputs<'a> {
-    pub subject: &'a Subject<'a>,
+    pub resolved: &'a ResolvedComponent<'a>,
     /// The Component's id.
     pub id: &'a Id,
     pub component: &'a Component,
     pub observed: &'a dyn Observed,
-    pub blueprint: &'a Arc<Blueprint>,
+    pub compiled_template: &'a Arc<CompiledTemplate>,
     /// The Template's `spec`.
     pub template: &'a TemplateSpec,
     pub runtime: &'a Runtime,
@@ -26,45 +26,45 @@ pub(super) struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn of(subject: &'a Subject<'a>) -> Result<Self, Problem> {
-        let template = Kind::Template.named(&subject.component.spec.template);
-        let Some(blueprint) = &subject.template else {
-            return Err(not_found(&template, subject.observed));
+    pub fn of(resolved: &'a ResolvedComponent<'a>) -> Result<Self, Problem> {
+        let template = Kind::Template.named(&resolved.component.spec.template);
+        let Some(compiled) = &resolved.template else {
+            return Err(not_found(&template, resolved.observed));
         };
-        if let Some(why) = subject.stack.as_ref().and_then(|stack| stack.unreadable()) {
+        if let Some(why) = resolved.stack.as_ref().and_then(|stack| stack.unreadable()) {
             return Err(Problem::new(Cause::Waiting, "metadata.namespace", format!("its Stack cannot be read: {why}")));
         }
-        if let Some(fault) = blueprint.problems.refusals().next() {
+        if let Some(fault) = compiled.problems.refusals().next() {
             let message = format!("{template} must be mended first: {fault}");
             return Err(Problem::new(Cause::Invalid, "spec.template", message));
         }
-        let (Some(runtime), Some(compiled)) = (&blueprint.template.spec.runtime, blueprint.runtime()) else {
+        let (Some(runtime), Some(compiled_runtime)) = (&compiled.template.spec.runtime, compiled.runtime()) else {
             let message = format!("{template} is for HelmReleases; name one that has a `runtime`");
             return Err(Problem::new(Cause::Invalid, "spec.template", message));
         };
         Ok(Self {
-            subject,
-            id: &subject.id,
-            component: subject.component,
-            observed: subject.observed,
-            blueprint,
-            template: &blueprint.template.spec,
+            resolved,
+            id: &resolved.id,
+            component: resolved.component,
+            observed: resolved.observed,
+            compiled_template: compiled,
+            template: &compiled.template.spec,
             runtime,
-            compiled,
+            compiled: compiled_runtime,
         })
     }
 
     /// Prints as `Template "web"`.
     pub fn template_id(&self) -> Id {
-        Kind::Template.named(self.blueprint.name())
+        Kind::Template.named(self.compiled_template.name())
     }
 
     /// The Template as it is stored now. It alone says where a Component may run and how it may be exposed, so that a
     /// permission which was withdrawn cannot be had from an earlier Template.
-    pub fn newest_template(&self) -> Arc<Blueprint> {
-        match self.observed.template(self.blueprint.name()) {
+    pub fn newest_template(&self) -> Arc<CompiledTemplate> {
+        match self.observed.template(self.compiled_template.name()) {
             Some(newest) if newest.template.unreadable().is_none() => newest,
-            _ => self.blueprint.clone(),
+            _ => self.compiled_template.clone(),
         }
     }
 

@@ -23,14 +23,14 @@ const LONGEST: i32 = 4096;
 
 /// Where a key comes from. The plan never holds its value.
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct GeneratedKey {
     pub secret: Id,
     /// Its copy in Stackgate's namespace, which outlives the Component's namespace as a `hostPath` does.
     pub copy: Option<Id>,
     pub key: Key,
 }
 
-impl Recipe {
+impl GeneratedKey {
     /// A new value, from a source of random bytes.
     pub fn generate<E>(&self, mut random: impl FnMut(&mut [u8]) -> Result<(), E>) -> Result<String, E> {
         const ALPHANUMERIC: &[u8; 62] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
@@ -135,13 +135,13 @@ pub(super) fn env(inputs: &Inputs<'_>, problems: &mut Problems) -> Vec<EnvVar> {
 }
 
 /// The keys that Stackgate generates, as opposed to those that the Component brings along.
-pub(super) fn recipes(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData) -> Vec<Recipe> {
-    let mut recipes = Vec::new();
+pub(super) fn generated_keys(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData) -> Vec<GeneratedKey> {
+    let mut generated_keys = Vec::new();
     for key in inputs.template.keys.iter().filter(|key| is_generated(inputs, key)) {
         let secret = inputs.child_id(Kind::Secret, &key.name);
-        recipes.push(Recipe { secret, copy: copy(inputs, key, volumes, data), key: key.clone() });
+        generated_keys.push(GeneratedKey { secret, copy: copy(inputs, key, volumes, data), key: key.clone() });
     }
-    recipes
+    generated_keys
 }
 
 /// A `secretRef` to the very key that was generated changes nothing: it still goes or stays with the data.
@@ -167,10 +167,10 @@ fn copy(inputs: &Inputs<'_>, key: &Key, volumes: &[Volume], data: &ExistingData)
     if data.has_host_path() || volumes.iter().any(needs_it) { Some(copy) } else { None }
 }
 
-pub(super) fn children(inputs: &Inputs<'_>, recipes: &[Recipe], record: &Record) -> Vec<Child> {
+pub(super) fn children(inputs: &Inputs<'_>, generated_keys: &[GeneratedKey], record: &Record) -> Vec<Child> {
     let mut children = Vec::new();
-    for recipe in recipes {
-        for id in [&recipe.secret].into_iter().chain(&recipe.copy) {
+    for generated in generated_keys {
+        for id in [&generated.secret].into_iter().chain(&generated.copy) {
             let mut child = Child::new(id.clone(), Object::Secret(Box::default()), inputs.id);
             child.record(record, record.retained);
             children.push(child);
@@ -201,20 +201,21 @@ pub(super) fn check_brought(inputs: &Inputs<'_>, has_retained_data: bool, proble
 /// Reports each key that data was made with, and that would be dropped or get a new value.
 pub(super) fn check_against_data(
     inputs: &Inputs<'_>,
-    recipes: &[Recipe],
+    generated_keys: &[GeneratedKey],
     data: &ExistingData,
     problems: &mut Problems,
 ) {
     let generated = data.generated_keys();
     let brought = data.brought_keys();
     for (name, RecordedKey { volume, .. }) in &generated {
-        if recipes.iter().all(|recipe| recipe.key.name != *name) {
+        if generated_keys.iter().all(|generated| generated.key.name != *name) {
             let secret = inputs.child_id(Kind::Secret, name);
             let message = format!("{secret} will no longer be used, though {volume} was made with it");
             problems.add(Cause::Risk, Path::new("spec.keys").field(name), message);
         }
     }
-    for Recipe { secret, key, .. } in recipes.iter().filter(|recipe| !may_have_value(inputs, recipe)) {
+    for GeneratedKey { secret, key, .. } in generated_keys.iter().filter(|generated| !may_have_value(inputs, generated))
+    {
         let at = Path::new("spec.keys").field(&key.name);
         if let Some(RecordedKey { place: entry, volume }) = generated.get(key.name.as_str()) {
             if *entry == key.entry() {
@@ -243,9 +244,9 @@ pub(super) fn check_against_data(
 }
 
 /// Whether the key's Secret or its copy holds a value, or might.
-fn may_have_value(inputs: &Inputs<'_>, recipe: &Recipe) -> bool {
-    [&recipe.secret].into_iter().chain(&recipe.copy).any(|id| match inputs.observed.child(inputs.id, id) {
-        Some(secret) => secret.entry(recipe.key.entry()).is_some(),
+fn may_have_value(inputs: &Inputs<'_>, generated: &GeneratedKey) -> bool {
+    [&generated.secret].into_iter().chain(&generated.copy).any(|id| match inputs.observed.child(inputs.id, id) {
+        Some(secret) => secret.entry(generated.key.entry()).is_some(),
         // A Secret that has lost its labels may well hold the key still. It is reported as a name that is taken.
         None => inputs.observed.get(id).is_some(),
     })

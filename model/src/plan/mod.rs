@@ -41,15 +41,17 @@ pub(crate) use dependencies::absent;
 use existing_data::ExistingData;
 use inputs::Inputs;
 use k8s_openapi::api::apps::v1::Deployment;
-pub use keys::Recipe;
+pub use keys::GeneratedKey;
 pub use mounts::Mount;
 pub use names::claimants;
 pub use record::Record;
 pub use references::Reference;
 pub(crate) use storage::single_node;
 
+#[allow(deprecated)]
+pub use crate::compat::Recipe;
 use crate::{
-    Kind, Observed, Problems, Subject,
+    Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},
     field::Renderer,
     syntax,
@@ -61,7 +63,7 @@ pub struct Plan {
     /// In the order of applying: keys before the claims that record them, and all before the pods that need them.
     pub children: Vec<Child>,
     /// How to fill the Secrets among the children that hold generated keys.
-    pub keys: Vec<Recipe>,
+    pub keys: Vec<GeneratedKey>,
     pub config_hash: String,
     /// Whether pods carry an HMAC of `config_hash` rather than the hash itself.
     pub secret_config: bool,
@@ -116,17 +118,17 @@ impl Plan {
 }
 
 pub fn plan(component: &Component, observed: &dyn Observed) -> Result<Plan, Problems> {
-    plan_after(None, &Subject::new(component, observed))
+    plan_after(None, &ResolvedComponent::new(component, observed))
 }
 
 /// Plans an edit. What `previous` fixes counts as fixed, even if the controller has not got to it yet.
-pub fn plan_after(previous: Option<&Plan>, subject: &Subject<'_>) -> Result<Plan, Problems> {
-    let mut problems = check_alone(subject.component);
-    if subject.component.unreadable().is_some() {
+pub fn plan_after(previous: Option<&Plan>, resolved: &ResolvedComponent<'_>) -> Result<Plan, Problems> {
+    let mut problems = check_alone(resolved.component);
+    if resolved.component.unreadable().is_some() {
         return Err(problems);
     }
-    dependencies::check(subject, previous, &mut problems);
-    match Inputs::of(subject) {
+    dependencies::check(resolved, previous, &mut problems);
+    match Inputs::of(resolved) {
         Ok(inputs) => plan_children(&inputs, previous, problems),
         Err(problem) => Err([problem].into_iter().chain(problems).collect()),
     }
@@ -148,10 +150,10 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     let single_writer = volumes.iter().any(storage::Volume::single_node);
 
     // What the data that exists demands of that.
-    let data = ExistingData::of(inputs.subject);
+    let data = ExistingData::of(inputs.resolved);
     record::check(inputs, &variables, &data, previous, &mut problems);
     storage::check_dropped(inputs, &volumes, &data, &mut problems);
-    let keys = keys::recipes(inputs, &volumes, &data);
+    let keys = keys::generated_keys(inputs, &volumes, &data);
     let record = record::build(inputs, &variables, &keys, &data);
     keys::check_against_data(inputs, &keys, &data, &mut problems);
     keys::check_brought(inputs, record.retained, &mut problems);
@@ -164,7 +166,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
         references = references::of(pod, &inputs.id.namespace, &config_children);
     }
     if record.retained {
-        borrowed_keys::check(inputs.subject, &references, &mut problems);
+        borrowed_keys::check(inputs.resolved, &references, &mut problems);
     }
 
     let mut children = keys::children(inputs, &keys, &record);
@@ -179,13 +181,13 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     children.extend(ingress::children(inputs, &ports, &mut renderer, &mut problems));
     children.extend(monitors::children(inputs, &mut renderer));
 
-    names::check(inputs.subject, &children, &keys, &mut problems);
+    names::check(inputs.resolved, &children, &keys, &mut problems);
     problems.extend(blame::failures(inputs, renderer.failures, &variables, &unresolved));
     if problems.obstacles().next().is_some() {
         return Err(problems);
     }
     children.sort_by_key(|child| child.stage);
-    let category = inputs.subject.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
+    let category = inputs.resolved.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
     Ok(Plan {
         children,
         keys,
@@ -198,7 +200,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
         record,
         notices: problems,
         volumes,
-        depends_on: inputs.subject.depends_on(),
+        depends_on: inputs.resolved.depends_on(),
     })
 }
 
@@ -210,8 +212,8 @@ pub(crate) struct Outline {
 }
 
 /// Takes only the steps of planning that the [`Outline`] needs.
-pub(crate) fn outline(subject: &Subject<'_>) -> Outline {
-    let Ok(inputs) = Inputs::of(subject) else { return Outline::default() };
+pub(crate) fn outline(resolved: &ResolvedComponent<'_>) -> Outline {
+    let Ok(inputs) = Inputs::of(resolved) else { return Outline::default() };
     let mut problems = Problems::default();
     let variables = variables::resolve(&inputs, &mut problems);
     let (scope, mut unresolved) = scope::build(&inputs, &variables, &mut problems);

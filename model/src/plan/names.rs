@@ -1,8 +1,8 @@
 //! Children's names, which nobody else may have or be about to have.
 
-use super::{Child, Recipe, outline};
+use super::{Child, GeneratedKey, outline};
 use crate::{
-    Cause, Fact, Id, Kind, Observed, Problems, Subject,
+    CachedObject, Cause, Id, Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},
     labels,
     observed::Query,
@@ -18,14 +18,14 @@ pub fn claimants(child: &Id, observed: &dyn Observed) -> Vec<Id> {
 }
 
 /// Whether a Component has, or would have, this child.
-fn claims(subject: &Subject<'_>, child: &Id) -> bool {
+fn claims(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
     if child.kind == Kind::WorkloadMonitor {
-        return outline(subject).monitors.is_some_and(|names| names.iter().any(|name| **name == *child.name));
+        return outline(resolved).monitors.is_some_and(|names| names.iter().any(|name| **name == *child.name));
     }
-    let suffix = child.name.strip_prefix(&*subject.id.name).and_then(|rest| rest.strip_prefix('-'));
-    let Some((suffix, blueprint)) = suffix.zip(subject.template.as_ref()) else { return false };
-    let template = &blueprint.template.spec;
-    let spec = &subject.component.spec;
+    let suffix = child.name.strip_prefix(&*resolved.id.name).and_then(|rest| rest.strip_prefix('-'));
+    let Some((suffix, compiled)) = suffix.zip(resolved.template.as_ref()) else { return false };
+    let template = &compiled.template.spec;
+    let spec = &resolved.component.spec;
     let config = template.config.as_ref().filter(|config| suffix == "config" || (suffix == "env" && config.env));
     match child.kind {
         Kind::ConfigMap => config.is_some_and(|config| !config.secret),
@@ -70,46 +70,52 @@ fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
     }
 }
 
-pub(super) fn check(subject: &Subject<'_>, children: &[Child], keys: &[Recipe], problems: &mut Problems) {
+pub(super) fn check(
+    resolved: &ResolvedComponent<'_>,
+    children: &[Child],
+    keys: &[GeneratedKey],
+    problems: &mut Problems,
+) {
     let mut wanted: Vec<Id> = children.iter().map(|child| child.id.clone()).collect();
     for Child { id, .. } in children {
         // cert-manager writes this Secret, and would overwrite one that is there before the Certificate.
-        if id.kind == Kind::Certificate && subject.observed.child(&subject.id, id).is_none() {
+        if id.kind == Kind::Certificate && resolved.observed.child(&resolved.id, id).is_none() {
             wanted.push(Id { kind: Kind::Secret, ..id.clone() });
         }
     }
     for id in wanted {
         let is_key = keys.iter().any(|key| key.secret == id || key.copy.as_ref() == Some(&id));
-        if let Some(conflict) = conflict(subject, &id, is_key) {
+        if let Some(conflict) = conflict(resolved, &id, is_key) {
             problems.add(Cause::Conflict, "metadata.name", conflict);
         }
     }
 }
 
-fn conflict(subject: &Subject<'_>, child: &Id, is_key: bool) -> Option<String> {
-    let holder = match subject.observed.get(child) {
-        None => return Some(taken(child, "would belong", &rival(subject, child)?)),
-        Some(Fact::Child(existing)) => existing.component.clone(),
+fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Option<String> {
+    let holder = match resolved.observed.get(child) {
+        None => return Some(taken(child, "would belong", &rival(resolved, child)?)),
+        Some(CachedObject::Child(existing)) => existing.component.clone(),
         Some(_) => None,
     };
     match holder {
-        Some(holder) if holder == subject.id => None,
+        Some(holder) if holder == resolved.id => None,
         // A name outside the namespace can only be this Component's, whatever the labels say.
-        Some(holder) if child.namespace == subject.id.namespace => Some(taken(child, "belongs", &holder.name)),
-        _ => Some(unlabelled(child, &subject.id, is_key)),
+        Some(holder) if child.namespace == resolved.id.namespace => Some(taken(child, "belongs", &holder.name)),
+        _ => Some(unlabelled(child, &resolved.id, is_key)),
     }
 }
 
 /// The name of another Component that would get a child which does not exist yet.
-fn rival(subject: &Subject<'_>, child: &Id) -> Option<String> {
-    let has_components_name = child.name == subject.id.name && child.kind != Kind::WorkloadMonitor;
-    if has_components_name || child.namespace != subject.id.namespace {
+fn rival(resolved: &ResolvedComponent<'_>, child: &Id) -> Option<String> {
+    let has_components_name = child.name == resolved.id.name && child.kind != Kind::WorkloadMonitor;
+    if has_components_name || child.namespace != resolved.id.namespace {
         return None;
     }
-    let observed = subject.observed;
-    let others = claimants(child, observed).into_iter().filter(|id| *id != subject.id);
-    let mut older = others.filter_map(|id| observed.component(&id)).filter(|other| !precedes(subject.component, other));
-    let rival = older.find(|other| claims(&Subject::new(other, observed), child))?;
+    let observed = resolved.observed;
+    let others = claimants(child, observed).into_iter().filter(|id| *id != resolved.id);
+    let mut older =
+        others.filter_map(|id| observed.component(&id)).filter(|other| !precedes(resolved.component, other));
+    let rival = older.find(|other| claims(&ResolvedComponent::new(other, observed), child))?;
     Some(rival.name().to_owned())
 }
 

@@ -55,7 +55,7 @@ pub(super) fn check(inputs: &Inputs<'_>, problems: &mut Problems) {
         }
         return;
     };
-    let Some(labels) = labels(namespace, inputs.subject.stack.as_deref(), inputs.observed) else {
+    let Some(labels) = labels(namespace, inputs.resolved.stack.as_deref(), inputs.observed) else {
         let message = format!("{template} needs a namespace with {selector}; {namespace:?} is not known");
         problems.notice("metadata.namespace", message);
         return;

@@ -78,7 +78,7 @@ pub(super) fn check_rendered(
     // A pod that was rendered without some of its inputs may have faults that the real one will not.
     if unresolved.is_empty() {
         for (at, message) in faults(pod) {
-            problems.push(blame(inputs.subject, Cause::Invalid, &at, &message));
+            problems.push(blame(inputs.resolved, Cause::Invalid, &at, &message));
         }
     }
     // A Service that names a port which no container has would never get an endpoint.

@@ -20,7 +20,7 @@ use crate::{
 /// The name of the volume that holds the config files.
 pub(super) const CONFIG: &str = "config";
 /// Stands for the HMAC of secret config, whose key only the controller has.
-const SEALED: &str = "<made in the cluster>";
+const HASH_PLACEHOLDER: &str = "<made in the cluster>";
 
 #[derive(Debug)]
 pub(super) struct Template {
@@ -68,7 +68,7 @@ fn metadata(inputs: &Inputs<'_>, config_hash: &str, renderer: &mut Renderer) -> 
     let mut labels = renderer.map(&inputs.compiled.pod.labels);
     labels.extend(ownership(inputs.id));
     let mut annotations = renderer.map(&inputs.compiled.pod.annotations);
-    let hash = if inputs.has_secret_config() { SEALED } else { config_hash };
+    let hash = if inputs.has_secret_config() { HASH_PLACEHOLDER } else { config_hash };
     annotations.insert(labels::CONFIG_HASH.to_owned(), hash.to_owned());
     if let Some(file) = inputs.template.config.as_ref().and_then(|config| config.file.clone()) {
         annotations.insert(labels::CONFIG_FILE.to_owned(), file);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    ExistingData, Inputs, Mount, Plan, Recipe,
+    ExistingData, GeneratedKey, Inputs, Mount, Plan,
     variables::{Variables, magnitude},
 };
 use crate::{Cause, Id, Path, Problems, api::Strings};
@@ -41,16 +41,16 @@ fn digest(value: &Value) -> Value {
 }
 
 /// The record that the children are to carry. A key that existing data was made with stays in it.
-pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, keys: &[Recipe], data: &ExistingData) -> Record {
+pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, keys: &[GeneratedKey], data: &ExistingData) -> Record {
     let mut record = Record {
-        template: inputs.blueprint.name().to_owned(),
-        retained: data.is_retained(inputs.subject),
+        template: inputs.compiled_template.name().to_owned(),
+        retained: data.is_retained(inputs.resolved),
         ..Record::default()
     };
     for (name, recorded) in data.generated_keys() {
         record.keys.insert(name.to_owned(), recorded.place.to_owned());
     }
-    for Recipe { key, .. } in keys {
+    for GeneratedKey { key, .. } in keys {
         record.keys.insert(key.name.clone(), key.entry().to_owned());
     }
     for (name, choice) in &inputs.component.spec.keys {
@@ -81,7 +81,7 @@ pub(super) fn check(
 ) {
     let existing = data.records.iter().map(|(holder, record)| (Some(holder), record));
     for (holder, record) in existing.chain(previous.map(|plan| (None, &plan.record))) {
-        if inputs.blueprint.succeeds(&record.template) {
+        if inputs.compiled_template.succeeds(&record.template) {
             check_immutable(inputs, variables, record, holder, problems);
         } else if record.retained {
             let holder = holder.map_or_else(|| "its storage".to_owned(), Id::to_string);

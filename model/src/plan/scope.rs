@@ -12,7 +12,7 @@ use super::{
     variables::{self, Variables},
 };
 use crate::{
-    Cause, Path, Problems, Subject,
+    Cause, Path, Problems, ResolvedComponent,
     api::{Stored, Strings, TemplateSpec, Variable, VariableType},
     field::Renderer,
     language::{Scope, Shape},
@@ -128,7 +128,7 @@ fn assemble(
     problems: &mut Problems,
 ) -> (Scope, Unresolved) {
     let mut unresolved = Unresolved::default();
-    let version = inputs.subject.version().unwrap_or_else(|waiting| {
+    let version = inputs.resolved.version().unwrap_or_else(|waiting| {
         unresolved.insert(&["Version"]);
         problems.push(waiting);
         None
@@ -148,7 +148,7 @@ fn assemble(
         }
     }
     let no_variables = Strings::new();
-    let stack = inputs.subject.stack.as_ref().map(|stack| &stack.spec);
+    let stack = inputs.resolved.stack.as_ref().map(|stack| &stack.spec);
     let stack = StackView {
         name: &inputs.id.namespace,
         debug: stack.is_some_and(|stack| stack.debug),
@@ -168,21 +168,21 @@ fn view(
     problems: &mut Problems,
 ) -> Option<Value> {
     let at = Path::new("spec.variables").field(variable);
-    let Some(sibling) = inputs.subject.sibling(target) else {
+    let Some(sibling) = inputs.resolved.sibling(target) else {
         problems.add(Cause::Waiting, at, absent(target));
         return None;
     };
-    let subject = Subject::new(&sibling, inputs.observed);
+    let resolved = ResolvedComponent::new(&sibling, inputs.observed);
     let uses = &sibling.spec.template;
     if let Some(wanted) = &inputs.template.variables.get(variable)?.template
         && sibling.unreadable().is_none()
         && wanted != uses
-        && !subject.template.as_ref().is_some_and(|template| template.succeeds(wanted))
+        && !resolved.template.as_ref().is_some_and(|template| template.succeeds(wanted))
     {
         problems.invalid(at, format!("Component {target:?} uses Template {uses:?}; name one that uses {wanted:?}"));
         return None;
     }
-    let view = sibling_view(&subject, followed);
+    let view = sibling_view(&resolved, followed);
     if *followed > MOST_FOLLOWED {
         let message = format!(
             "the port of Component {target:?} is made from others' ports in a circle, or from more than the limit \
@@ -197,7 +197,7 @@ fn view(
 }
 
 /// Plans another Component just far enough to know its port.
-fn sibling_view(sibling: &Subject<'_>, followed: &mut usize) -> Option<Value> {
+fn sibling_view(sibling: &ResolvedComponent<'_>, followed: &mut usize) -> Option<Value> {
     *followed += 1;
     if *followed > MOST_FOLLOWED || sibling.component.unreadable().is_some() {
         return None;

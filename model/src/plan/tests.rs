@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::plan_after;
-use crate::{Cause, Kind, Subject, world::World};
+use crate::{Cause, Kind, ResolvedComponent, world::World};
 
 const POD: &str = r#"pod: {containers: [{name: app, image: "app:1"}]}"#;
 
@@ -258,8 +258,8 @@ fn a_key_has_its_length_format_and_prefix() {
     };
     let forms = ["^[A-Za-z0-9]{32}$", "^sk-[0-9a-f]{5}$", "^[A-Za-z0-9+/]{43}=$", "^[A-Za-z0-9+/]{32}$"];
     assert_eq!(plan.keys.len(), forms.len());
-    for (recipe, form) in plan.keys.iter().zip(forms) {
-        let value = recipe.generate(&mut random).unwrap();
+    for (generated, form) in plan.keys.iter().zip(forms) {
+        let value = generated.generate(&mut random).unwrap();
         assert!(regex::Regex::new(form).unwrap().is_match(&value), "{value}");
     }
 }
@@ -352,8 +352,9 @@ fn an_earlier_template_gives_the_children_and_the_newest_the_permissions() {
             .with("{kind: Namespace, metadata: {name: shop}}")
             .with(&component("serviceType: NodePort"));
         let web = world.component("web");
-        let subject = Subject::new(&web, world.observed()).with_template(earlier.observed().template("web").unwrap());
-        plan_after(None, &subject)
+        let resolved =
+            ResolvedComponent::new(&web, world.observed()).with_template(earlier.observed().template("web").unwrap());
+        plan_after(None, &resolved)
     };
     let plan = planned(&of("version: '2', variables: {required: {}}", "NodePort")).unwrap();
     let env = plan.children.iter().find(|child| &*child.id.name == "web-env").unwrap();

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::render::BuiltIns;
 use crate::{
-    Blueprint, Cause, Path, Problems,
+    Cause, CompiledTemplate, Path, Problems,
     api::{Monitor, Release},
     field::DROP_QUOTE,
     language::Failure,
@@ -16,10 +16,10 @@ use crate::{
 
 /// Finds what would fail for a release that overrides no value. A problem has the cause [`Cause::Unmatched`] if
 /// releases could avoid it by overriding the defaults.
-pub(crate) fn check(blueprint: &Blueprint) -> Problems {
+pub(crate) fn check(compiled: &CompiledTemplate) -> Problems {
     let mut problems = Problems::default();
-    let spec = &blueprint.template.spec;
-    let (Some(monitors), Some(release)) = (blueprint.release(), &spec.release) else { return problems };
+    let spec = &compiled.template.spec;
+    let (Some(monitors), Some(release)) = (compiled.release(), &spec.release) else { return problems };
     for (index, monitor) in spec.monitors.iter().enumerate() {
         check_quotes(monitor, &Path::new("spec.monitors").index(index), &mut problems);
     }

@@ -19,11 +19,11 @@ pub use template::matching;
 pub use values::Contents;
 
 use crate::{
-    Blueprint, Cause, Id, Kind, Observed, Problem, Problems,
+    Cause, CompiledTemplate, Id, Kind, Observed, Problem, Problems,
     api::{Stored, WorkloadMonitor},
     labels,
     monitors::Rendered,
-    observed::{Existing, HelmRelease, Query},
+    observed::{HelmRelease, LiveChild, Query},
     plan::{Child, Object},
 };
 
@@ -33,13 +33,13 @@ pub struct Attachment {
     pub monitors: Vec<Child>,
     /// The monitors that are left out because their names are taken.
     pub conflicts: BTreeMap<Id, Problem>,
-    pub obsolete: Vec<Arc<Existing>>,
+    pub obsolete: Vec<Arc<LiveChild>>,
 }
 
 /// The monitors that were made for a HelmRelease. The HelmRelease itself may be gone.
-pub fn monitors_of(release: &Id, observed: &dyn Observed) -> Vec<Arc<Existing>> {
+pub fn monitors_of(release: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     let all = observed.find(&Query::Children(release.clone()));
-    let ours = |monitor: &Arc<Existing>| monitor.release.as_ref() == Some(release) && !monitor.terminating;
+    let ours = |monitor: &Arc<LiveChild>| monitor.release.as_ref() == Some(release) && !monitor.terminating;
     all.iter().filter_map(|id| observed.existing(id)).filter(ours).collect()
 }
 
@@ -66,10 +66,10 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
     // Nobody can tell whether a Template that does not decode still matches.
     let maker = obsolete.first().and_then(|monitor| observed.template(monitor.monitor()?.label(labels::TEMPLATE)?));
     let unreadable = maker.filter(|maker| maker.template.unreadable().is_some());
-    let Some(blueprint) = unreadable.or_else(|| matching(release, observed)) else {
+    let Some(compiled) = unreadable.or_else(|| matching(release, observed)) else {
         return Ok(Attachment { obsolete, ..Attachment::default() });
     };
-    let rendered = render::monitors(release, &blueprint, contents)?;
+    let rendered = render::monitors(release, &compiled, contents)?;
 
     // Anyone may name a `targetNamespace`, so monitors go there only once Flux reports an install there.
     let target = release.release_namespace();
@@ -80,11 +80,11 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
     }
     obsolete.retain(|monitor| &*monitor.id.namespace != target || !rendered.contains_key(&*monitor.id.name));
     let mut attachment = Attachment { obsolete, ..Attachment::default() };
-    let public_names = LazyCell::new(|| render::without_secrets(release, &blueprint, contents).0);
+    let public_names = LazyCell::new(|| render::without_secrets(release, &compiled, contents).0);
     for (name, monitor) in rendered {
         let id = Kind::WorkloadMonitor.id(target, &name);
         match observed.existing(&id).filter(|existing| existing.release.as_ref() != Some(&release.id)) {
-            None => attachment.monitors.push(child(id, monitor, release, &blueprint)),
+            None => attachment.monitors.push(child(id, monitor, release, &compiled)),
             Some(existing) => {
                 let whose = match existing.holder() {
                     Some(owner) => format!("belongs to {} {}", owner.kind, owner.qualified()),
@@ -121,13 +121,13 @@ pub(crate) fn conflict(monitor: &Id, may_name: bool, why: &str) -> Problem {
     Problem::new(Cause::Conflict, "spec.monitors", message)
 }
 
-fn child(id: Id, Rendered { mut labels, spec }: Rendered, release: &HelmRelease, blueprint: &Blueprint) -> Child {
+fn child(id: Id, Rendered { mut labels, spec }: Rendered, release: &HelmRelease, compiled: &CompiledTemplate) -> Child {
     let abroad = id.namespace != release.id.namespace;
     let ours = [
         (labels::MANAGED_BY, labels::STACKGATE.to_owned()),
         (labels::RELEASE, release.as_label()),
         (labels::NAMESPACE, release.id.namespace.to_string()),
-        (labels::TEMPLATE, blueprint.name().to_owned()),
+        (labels::TEMPLATE, compiled.name().to_owned()),
     ];
     labels.extend(ours.map(|(key, value)| (key.to_owned(), value)));
     let metadata = ObjectMeta {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Contents, is_confidential, values};
 use crate::{
-    Blueprint, Cause, Problem, Problems,
+    Cause, CompiledTemplate, Problem, Problems,
     field::Renderer,
     language::{Failure, Scope},
     monitors::{FIXED_MESSAGES, Rendered},
@@ -39,16 +39,16 @@ impl BuiltIns<'_> {
 /// The monitors by name.
 pub(super) fn monitors(
     release: &HelmRelease,
-    blueprint: &Blueprint,
+    compiled: &CompiledTemplate,
     contents: &Contents,
 ) -> Result<BTreeMap<String, Rendered>, Problems> {
     let in_template = |Problem { path, message, cause }| {
-        Problem::new(cause, path, format!("{message} (in Template {:?})", blueprint.name()))
+        Problem::new(cause, path, format!("{message} (in Template {:?})", compiled.name()))
     };
-    let Some(monitors) = blueprint.release() else {
-        return Err(blueprint.problems.refusals().cloned().map(in_template).collect());
+    let Some(monitors) = compiled.release() else {
+        return Err(compiled.problems.refusals().cloned().map(in_template).collect());
     };
-    let mut renderer = renderer(release, blueprint, contents, true)?;
+    let mut renderer = renderer(release, compiled, contents, true)?;
     let (_, version) = release.chart();
     let rendered = monitors.render(&BTreeMap::new(), Some(version), &mut renderer);
     if renderer.failures.is_empty() {
@@ -56,7 +56,7 @@ pub(super) fn monitors(
     }
     let mut failures = renderer.failures;
     if is_confidential(release) {
-        let (_, public) = without_secrets(release, blueprint, contents);
+        let (_, public) = without_secrets(release, compiled, contents);
         for failure in &mut failures {
             if may_hold_secret(failure, &public) {
                 HIDDEN.clone_into(&mut failure.message);
@@ -78,22 +78,22 @@ fn may_hold_secret(failure: &Failure, public: &[Failure]) -> bool {
 /// it may be a Secret that switches a monitor on.
 pub(super) fn without_secrets(
     release: &HelmRelease,
-    blueprint: &Blueprint,
+    compiled: &CompiledTemplate,
     contents: &Contents,
 ) -> (BTreeMap<String, Rendered>, Vec<Failure>) {
-    let Some(monitors) = blueprint.release() else { return Default::default() };
-    let Ok(mut renderer) = renderer(release, blueprint, contents, false) else { return Default::default() };
+    let Some(monitors) = compiled.release() else { return Default::default() };
+    let Ok(mut renderer) = renderer(release, compiled, contents, false) else { return Default::default() };
     let rendered = monitors.render_unconditionally(&mut renderer);
     (rendered, renderer.failures)
 }
 
 fn renderer(
     release: &HelmRelease,
-    blueprint: &Blueprint,
+    compiled: &CompiledTemplate,
     contents: &Contents,
     with_secrets: bool,
 ) -> Result<Renderer, Problem> {
-    let defaults = blueprint.template.spec.release.as_ref().and_then(|release| release.defaults.clone());
+    let defaults = compiled.template.spec.release.as_ref().and_then(|release| release.defaults.clone());
     let values = values::merged(defaults.unwrap_or_default(), release, contents, with_secrets)?;
     let (chart_name, chart_version) = release.chart();
     let built_ins = BuiltIns {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use serde_json::{Map, Value};
 
 use crate::{
-    Blueprint, Observed, Path, Problems,
+    CompiledTemplate, Observed, Path, Problems,
     api::{Release, Role, TemplateSpec},
     field::Compiler,
     language::Shape,
@@ -82,14 +82,13 @@ fn name_prefix(prefix: &str) -> Result<(), String> {
 }
 
 /// The Template with the longest `prefix` among those that match, and of those the first by name.
-pub fn matching(release: &HelmRelease, observed: &dyn Observed) -> Option<Arc<Blueprint>> {
+pub fn matching(release: &HelmRelease, observed: &dyn Observed) -> Option<Arc<CompiledTemplate>> {
     if release.is_remote() || release.unreadable.is_some() {
         return None;
     }
     let templates = observed.find(&Query::ReleaseTemplates).into_iter().filter_map(|id| observed.template(&id.name));
-    let ranked =
-        templates.filter_map(|blueprint| Some((rank(&blueprint.template.spec, release, observed)?, blueprint)));
-    ranked.min_by_key(|(prefix, _)| Reverse(*prefix)).map(|(_, blueprint)| blueprint)
+    let ranked = templates.filter_map(|compiled| Some((rank(&compiled.template.spec, release, observed)?, compiled)));
+    ranked.min_by_key(|(prefix, _)| Reverse(*prefix)).map(|(_, compiled)| compiled)
 }
 
 /// The length of its prefix, if it matches.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use stackgate_harness::{Environment, Fault, Injected, Requests, eventually_ok};
 use stackgate_model::{
-    Fact, Id, Kind, Observed, Plan, Snapshot, Subject,
+    CachedObject, Id, Kind, Observed, Plan, ResolvedComponent, Snapshot,
     api::{Component, ConfigDigest, DigestSource, Health, Phase, Stack, Stored},
     decide::{
         children::Digests,
@@ -16,10 +16,10 @@ use stackgate_model::{
         reload::{self, HashKey},
         rollup::rollup,
     },
+    metadata::MetadataChanges,
     observed::{Content, HelmRelease, Query},
     plan::Child,
     release::{self, Contents},
-    stamp::Stamp,
 };
 
 use super::ledger::{FOREIGN, Ledger};
@@ -90,15 +90,15 @@ impl Reading {
         let observed = self.observed();
         let in_use = id.kind == Kind::Template && !observed.components(&Query::Referring(id.clone())).is_empty();
         ensure!(object["metadata"]["deletionTimestamp"].is_null() || in_use, "it is still terminating");
-        let fact = observed.get(id).unwrap();
-        let stamp = Stamp::of(&fact, observed);
-        ensure!(stamp.is_empty(), "it lacks {stamp:?}");
-        match &fact {
-            Fact::Component(component) => return self.check_component(component),
-            Fact::HelmRelease(release) => return self.check_release(release),
-            Fact::Stack(stack) => self.check_stack(stack)?,
-            Fact::ConfigDigest(digest) => self.check_digest(digest)?,
-            Fact::Template(_) | Fact::VersionSet(_) => {
+        let cached = observed.get(id).unwrap();
+        let changes = MetadataChanges::of(&cached, observed);
+        ensure!(changes.is_empty(), "it lacks {changes:?}");
+        match &cached {
+            CachedObject::Component(component) => return self.check_component(component),
+            CachedObject::HelmRelease(release) => return self.check_release(release),
+            CachedObject::Stack(stack) => self.check_stack(stack)?,
+            CachedObject::ConfigDigest(digest) => self.check_digest(digest)?,
+            CachedObject::Template(_) | CachedObject::VersionSet(_) => {
                 let users = observed.find(&Query::Referring(id.clone()));
                 let (kind, field) = match id.kind {
                     Kind::Template => (Kind::Component, "components"),
@@ -107,7 +107,7 @@ impl Reading {
                 let count = users.iter().filter(|user| user.kind == kind).count();
                 ensure!(object["status"][field] == count, "it has {count} {field}");
             }
-            Fact::Child(child) => {
+            CachedObject::Child(child) => {
                 let left = child.holder().is_some_and(|holder| observed.get(holder).is_none());
                 ensure!(!left || is_data(id), "it has outlived its owner");
                 if let Some(stored) = child.monitor() {
@@ -121,10 +121,10 @@ impl Reading {
     }
 
     fn check_component(&self, component: &Component) -> Result<usize> {
-        let subject = Subject::new(component, self.observed());
+        let resolved = ResolvedComponent::new(component, self.observed());
         let planned = stackgate_model::plan(component, self.observed());
         let key = self.hash_key()?;
-        let reads = component::reads(&subject, &planned).sources.into_iter();
+        let reads = component::reads(&resolved, &planned).sources.into_iter();
         let sources = reads.filter_map(|id| Some((id.clone(), self.digest(&key, &id)?))).collect();
         let inputs = Inputs {
             digests: Digests { key: &key, sources },
@@ -132,7 +132,7 @@ impl Reading {
             is_rewritten: &|_, _| false,
             progress: &Progress::default(),
         };
-        let (status, health) = match component::next(&subject, &planned, &inputs) {
+        let (status, health) = match component::next(&resolved, &planned, &inputs) {
             Next::Report(report) => (report.status, report.health),
             next => bail!("it still needs {next:?}"),
         };
@@ -142,37 +142,44 @@ impl Reading {
             || (component.name() == "clash" && health.reason == "Conflict");
         ensure!(health.phase == Phase::Ready || excused, "it is {health:?}");
 
-        let deployment = self.objects.get(&Id { kind: Kind::Deployment, ..subject.id.clone() });
-        let size = if subject.disabled() { Some(0) } else { component.spec.replicas.filter(|_| planned.is_ok()) };
+        let deployment = self.objects.get(&Id { kind: Kind::Deployment, ..resolved.id.clone() });
+        let size = if resolved.disabled() { Some(0) } else { component.spec.replicas.filter(|_| planned.is_ok()) };
         if let Some((deployment, size)) = deployment.zip(size) {
             ensure!(deployment["spec"]["replicas"] == size, "its Deployment should have {size} replicas");
         }
         let Ok(plan) = planned else { return Ok(0) };
-        let awaited = !readiness::awaited(&subject).is_empty();
+        let awaited = !readiness::awaited(&resolved).is_empty();
         for child in &plan.children {
             match child.id.kind {
                 Kind::Deployment if awaited => {}
-                Kind::Deployment => self.check_child(&self.sealed(child, &plan)?, component.uid())?,
+                Kind::Deployment => self.check_child(&self.with_hashes(child, &plan)?, component.uid())?,
                 _ => self.check_child(child, component.uid())?,
             }
         }
-        for recipe in &plan.keys {
-            let value = self.content(&recipe.secret).and_then(|mut content| content.entries.remove(recipe.key.entry()));
-            ensure!(value.is_some_and(|value| value.len() == 32), "{} holds no key", recipe.secret);
+        for generated in &plan.keys {
+            let value =
+                self.content(&generated.secret).and_then(|mut content| content.entries.remove(generated.key.entry()));
+            ensure!(value.is_some_and(|value| value.len() == 32), "{} holds no key", generated.secret);
         }
-        for child in self.observed().children(&subject.id) {
+        for child in self.observed().children(&resolved.id) {
             ensure!(plan.children.iter().any(|planned| planned.id == child.id), "{} is not in its plan", child.id);
         }
         Ok(plan.children.len())
     }
 
     /// With the hashes that it has if its pods have rolled for all that they read.
-    fn sealed(&self, deployment: &Child, plan: &Plan) -> Result<Child> {
-        let (key, mut sealed) = (self.hash_key()?, deployment.clone());
+    fn with_hashes(&self, deployment: &Child, plan: &Plan) -> Result<Child> {
+        let (key, mut with_hashes) = (self.hash_key()?, deployment.clone());
         let sources: Vec<_> = plan.references.iter().map(|source| (source, self.digest(&key, &source.id))).collect();
         let live = self.observed().existing(&deployment.id);
-        reload::seal(&mut sealed, plan, &key, &sources, live.as_ref().and_then(|live| live.rollout()));
-        Ok(sealed)
+        reload::add_restart_hashes(
+            &mut with_hashes,
+            plan,
+            &key,
+            &sources,
+            live.as_ref().and_then(|live| live.workload()),
+        );
+        Ok(with_hashes)
     }
 
     fn check_child(&self, child: &Child, owner: &str) -> Result<()> {

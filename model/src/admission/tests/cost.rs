@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{POD, component, template};
 use crate::{
-    Fact, Id, Kind, Observed,
+    CachedObject, Id, Kind, Observed,
     admission::judge,
     decide::teardown::{self, Step},
     observed::{Install, Query},
@@ -21,7 +21,7 @@ impl Observed for Counting<'_> {
         self.base.install()
     }
 
-    fn get(&self, id: &Id) -> Option<Fact> {
+    fn get(&self, id: &Id) -> Option<CachedObject> {
         self.objects.fetch_add(1, Ordering::Relaxed);
         self.base.get(id)
     }

@@ -8,13 +8,13 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    Id, Plan, Subject,
+    Id, Plan, ResolvedComponent,
     decide::{
         reload::{self, HashKey},
-        scale::{Scale, Wish},
+        scale::{DesiredReplicas, Scale},
     },
     labels,
-    observed::{Existing, Fingerprint},
+    observed::{Fingerprint, LiveChild},
     plan::{Child, ChildRole},
     workload::WorkloadStatus,
 };
@@ -40,13 +40,13 @@ pub struct Digests<'a> {
 
 impl Manifest {
     /// A child of a Component. Without `digests` it is a preview, which has no owner and no hashes that need the key.
-    pub fn of(child: &Child, plan: &Plan, subject: &Subject<'_>, digests: Option<&Digests<'_>>) -> Self {
-        let mut owner = digests.and_then(|_| subject.component.controller_owner_ref(&()));
+    pub fn of(child: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>, digests: Option<&Digests<'_>>) -> Self {
+        let mut owner = digests.and_then(|_| resolved.component.controller_owner_ref(&()));
         if let Some(owner) = &mut owner {
             owner.block_owner_deletion = Some(true);
         }
         let mut manifest = if child.role == ChildRole::Workload {
-            Self::of_workload(child.clone(), plan, subject, digests, owner.as_ref())
+            Self::of_workload(child.clone(), plan, resolved, digests, owner.as_ref())
         } else {
             Self::new(child, owner.as_ref())
         };
@@ -62,18 +62,18 @@ impl Manifest {
     fn of_workload(
         mut child: Child,
         plan: &Plan,
-        subject: &Subject<'_>,
+        resolved: &ResolvedComponent<'_>,
         digests: Option<&Digests<'_>>,
         owner: Option<&OwnerReference>,
     ) -> Self {
-        let existing = subject.observed.child(&subject.id, &child.id);
-        let live = existing.as_deref().and_then(Existing::workload);
+        let existing = resolved.observed.child(&resolved.id, &child.id);
+        let live = existing.as_deref().and_then(LiveChild::workload);
         if let Some(digests) = digests {
             let sources = reload::sources(plan).iter().map(|source| (source, digests.sources.get(&source.id).cloned()));
-            reload::seal(&mut child, plan, digests.key, &sources.collect::<Vec<_>>(), live);
+            reload::add_restart_hashes(&mut child, plan, digests.key, &sources.collect::<Vec<_>>(), live);
         }
         let mut manifest = Self::new(&child, owner);
-        let desired = Wish::of(subject, Some(plan));
+        let desired = DesiredReplicas::of(resolved, Some(plan));
         if let Some(scale) = applied_scale(desired, live) {
             manifest.body["spec"]["replicas"] = scale.replicas.into();
         }
@@ -133,7 +133,7 @@ impl Manifest {
     }
 
     /// Whether applying this would change nothing.
-    pub fn is_held_by(&self, existing: &Existing) -> bool {
+    pub fn is_held_by(&self, existing: &LiveChild) -> bool {
         let owned = match &self.owner {
             Some(_) => existing.owner == self.owner,
             None => !existing.owned_by_component,
@@ -181,10 +181,10 @@ impl Manifest {
 
 /// The replicas that go into an apply. A new workload starts at its size, so that no pod runs that should not. After
 /// that the count is changed by a patch, and an apply only repeats it for as long as leaving it out would reset it.
-fn applied_scale(wish: Wish, live: Option<&WorkloadStatus>) -> Option<Scale> {
+fn applied_scale(desired: DesiredReplicas, live: Option<&WorkloadStatus>) -> Option<Scale> {
     match live {
         Some(live) if live.applies_replicas => Some(Scale::of(live)),
-        None if wish.replicas.is_some() || wish.disabled => Some(Scale::wanted(wish, None)),
+        None if desired.replicas.is_some() || desired.disabled => Some(Scale::wanted(desired, None)),
         _ => None,
     }
 }

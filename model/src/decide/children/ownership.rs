@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::Manifest;
 use crate::{
     Kind, labels,
-    observed::{Existing, Manager},
+    observed::{LiveChild, Manager},
 };
 
 /// What has to happen to a live object's metadata before a manifest is applied to it.
@@ -27,7 +27,7 @@ const APPLIED: [&str; 3] = ["f:metadata", "f:annotations", "f:stackgate.dev/appl
 
 impl Takeover {
     /// Whether the live object has to be read for this. If not, there is nothing to take.
-    pub fn may_be_needed(existing: &Existing) -> bool {
+    pub fn may_be_needed(existing: &LiveChild) -> bool {
         existing.shared || !existing.managed
     }
 

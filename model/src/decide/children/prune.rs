@@ -6,17 +6,17 @@ use crate::{
     Id, Kind, Observed, Plan,
     api::{Component, Stored},
     decide::readiness::{held, lingering},
-    observed::{Existing, Query},
+    observed::{LiveChild, Query},
     plan::ChildRole,
 };
 
 /// Whether it is a key or a volume whose record says that it outlives its Component.
-pub(crate) fn is_retained(child: &Existing) -> bool {
+pub(crate) fn is_retained(child: &LiveChild) -> bool {
     child.record.as_ref().is_some_and(|record| record.retained)
 }
 
 /// The one rule for what Stackgate may delete without a Stack's `Delete` policy.
-fn is_disposable(child: &Existing, component: &Id) -> bool {
+fn is_disposable(child: &LiveChild, component: &Id) -> bool {
     if child.id.namespace != component.namespace || !is_original(child, component) {
         return false;
     }
@@ -29,7 +29,7 @@ fn is_disposable(child: &Existing, component: &Id) -> bool {
 
 /// Whether Stackgate made this very object, or the one that it was restored from. A copy under another name has our
 /// labels and annotations too, so an object that Stackgate has never applied also needs a name that it would give.
-fn is_original(child: &Existing, component: &Id) -> bool {
+fn is_original(child: &LiveChild, component: &Id) -> bool {
     if child.managed {
         return true;
     }
@@ -50,7 +50,7 @@ fn is_original(child: &Existing, component: &Id) -> bool {
 }
 
 /// The children that are no longer in the plan. What old pods may still need stays until they are gone.
-pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc<Existing>> {
+pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     let mut children = observed.children(component);
     children.retain(|child| {
         !child.terminating && !is_needed(&child.id, component, plan) && is_disposable(child, component)
@@ -85,7 +85,7 @@ fn has_old_pods(component: &Id, observed: &dyn Observed) -> bool {
 /// The next step in deleting a Component.
 #[derive(Debug)]
 pub enum Cleanup {
-    Delete(Vec<Arc<Existing>>),
+    Delete(Vec<Arc<LiveChild>>),
     Wait {
         what: String,
         /// ReplicaSets to delete, which still run its pods although the Deployment is gone. The garbage collector can
@@ -118,7 +118,7 @@ pub fn cleanup(component: &Component, observed: &dyn Observed) -> Cleanup {
         return Cleanup::Done;
     }
     // A child that was applied for this very Component and has lost its owner was orphaned on purpose.
-    let orphaned = |child: &Existing| {
+    let orphaned = |child: &LiveChild| {
         child.owner.is_none() && child.applied.split_once('/').is_some_and(|(_, uid)| uid == component.uid())
     };
     let workload = observed.workload(&id);
@@ -165,7 +165,7 @@ mod tests {
         labelled(kind, name, json!({"annotations": {labels::RECORD: record}, "managedFields": managers}))
     }
 
-    fn names(children: &[Arc<Existing>]) -> Vec<&str> {
+    fn names(children: &[Arc<LiveChild>]) -> Vec<&str> {
         children.iter().map(|child| &*child.id.name).collect()
     }
 

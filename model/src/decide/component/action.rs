@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Id, Kind, decide::children::Manifest, labels, observed::Existing, plan::Recipe, wording::some_of};
+use crate::{Id, Kind, decide::children::Manifest, labels, observed::LiveChild, plan::GeneratedKey, wording::some_of};
 
 /// Each action holds the object that it was decided on, and fails if that has changed since.
 #[derive(Debug)]
@@ -12,29 +12,29 @@ pub enum Action {
     /// A server-side apply, which creates the child if `existing` is none.
     Apply {
         manifest: Box<Manifest>,
-        existing: Option<Arc<Existing>>,
+        existing: Option<Arc<LiveChild>>,
         /// What to apply in its place if a dry run shows that `manifest` replaces the pods anyway.
         if_pods_roll: Option<Box<Manifest>>,
     },
     /// Applies a key's Secret with the value filled in, which no plan and no cache holds.
     ApplyKey {
         manifest: Box<Manifest>,
-        existing: Option<Arc<Existing>>,
-        key: Box<Recipe>,
+        existing: Option<Arc<LiveChild>>,
+        key: Box<GeneratedKey>,
         value: KeyValue,
     },
     /// Copies the entries of a key's Secret to its copy.
     CopyKey {
-        from: Arc<Existing>,
-        to: Arc<Existing>,
+        from: Arc<LiveChild>,
+        to: Arc<LiveChild>,
     },
     /// A merge patch.
     Patch {
-        existing: Arc<Existing>,
+        existing: Arc<LiveChild>,
         purpose: Purpose,
         patch: Value,
     },
-    Delete(Arc<Existing>),
+    Delete(Arc<LiveChild>),
     /// Deletes a ReplicaSet that has outlived this Deployment.
     DeleteReplicaSet {
         deployment: Id,
@@ -48,7 +48,7 @@ pub enum Action {
 #[derive(Debug)]
 pub enum KeyValue {
     Generate,
-    CopyFrom(Arc<Existing>),
+    CopyFrom(Arc<LiveChild>),
 }
 
 /// Why an object is written.
@@ -73,7 +73,7 @@ impl Purpose {
 }
 
 impl Action {
-    pub(super) fn patch(existing: &Arc<Existing>, purpose: Purpose, mut patch: Value) -> Self {
+    pub(super) fn patch(existing: &Arc<LiveChild>, purpose: Purpose, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = existing.resource_version.as_str().into();
         Self::Patch { existing: existing.clone(), purpose, patch }
     }

@@ -6,23 +6,23 @@ use serde_json::json;
 
 use super::{Action, Inputs, KeyValue, Purpose};
 use crate::{
-    Plan, Subject,
+    Plan, ResolvedComponent,
     decide::{
         children::{Digests, Manifest, obsolete},
         readiness,
         reload::Reload,
-        scale::{Scale, Wish},
+        scale::{DesiredReplicas, Scale},
     },
     labels,
-    observed::{Existing, Query},
-    plan::{Child, ChildRole, Recipe, Reference},
+    observed::{LiveChild, Query},
+    plan::{Child, ChildRole, GeneratedKey, Reference},
 };
 
 /// The actions that can be decided now. Children are taken in the plan's order, and pruning comes last.
-pub(super) fn to_plan(subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
+pub(super) fn to_plan(resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
     let mut actions = Vec::new();
-    for child in plan.children.iter().filter(|child| subject.observed.serves(child.id.kind)) {
-        let mut steps = inputs.progress.pending(steps(child, subject, plan, inputs)).into_iter();
+    for child in plan.children.iter().filter(|child| resolved.observed.serves(child.id.kind)) {
+        let mut steps = inputs.progress.pending(steps(child, resolved, plan, inputs)).into_iter();
         let Some(first) = steps.next() else { continue };
         actions.push(first);
         // The child's next step has to see the result of this one. So do a key's copy, and the pods that read the key.
@@ -31,29 +31,29 @@ pub(super) fn to_plan(subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -
         }
     }
     if actions.is_empty() {
-        let obsolete = obsolete(&subject.id, plan, subject.observed);
+        let obsolete = obsolete(&resolved.id, plan, resolved.observed);
         return inputs.progress.pending(obsolete.into_iter().map(Action::Delete).collect());
     }
     actions
 }
 
 /// All that one child needs, in order.
-fn steps(child: &Child, subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
-    let existing = subject.observed.child(&subject.id, &child.id);
+fn steps(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
+    let existing = resolved.observed.child(&resolved.id, &child.id);
     // Nothing can be done for one that is terminating until it is gone.
     if existing.as_ref().is_some_and(|existing| existing.terminating) {
         return Vec::new();
     }
-    let manifest = Manifest::of(child, plan, subject, Some(&inputs.digests));
-    let is_current = |existing: &Existing| manifest.is_held_by(existing) || (inputs.is_rewritten)(&manifest, existing);
+    let manifest = Manifest::of(child, plan, resolved, Some(&inputs.digests));
+    let is_current = |existing: &LiveChild| manifest.is_held_by(existing) || (inputs.is_rewritten)(&manifest, existing);
     let current = existing.as_deref().is_some_and(is_current);
     let key = plan.keys.iter().find(|key| key.secret == child.id || key.copy.as_ref() == Some(&child.id));
     let mut steps = match (key, child.role, &existing) {
-        (Some(key), ..) => Vec::from_iter(apply_key(key, manifest, current, subject)),
-        (_, ChildRole::Workload, None) => create_workload(manifest, subject, plan, inputs),
+        (Some(key), ..) => Vec::from_iter(apply_key(key, manifest, current, resolved)),
+        (_, ChildRole::Workload, None) => create_workload(manifest, resolved, plan, inputs),
         (_, ChildRole::Workload, Some(existing)) => {
             let update = if current { None } else { Some(manifest) };
-            update_workload(child, update, existing, subject, plan)
+            update_workload(child, update, existing, resolved, plan)
         }
         _ if current => Vec::new(),
         _ => vec![Action::Apply { manifest: Box::new(manifest), existing: existing.clone(), if_pods_roll: None }],
@@ -69,11 +69,16 @@ fn steps(child: &Child, subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>)
 }
 
 /// A key has the value that its Secret has, or else its copy's. Only if neither has one is it generated.
-fn apply_key(key: &Recipe, manifest: Manifest, current: bool, subject: &Subject<'_>) -> Option<Action> {
+fn apply_key(
+    key: &GeneratedKey,
+    manifest: Manifest,
+    current: bool,
+    resolved: &ResolvedComponent<'_>,
+) -> Option<Action> {
     let entry = key.key.entry();
-    let child = |id| subject.observed.child(&subject.id, id);
+    let child = |id| resolved.observed.child(&resolved.id, id);
     let holder = [&key.secret].into_iter().chain(&key.copy).filter_map(child).find(|one| one.entry(entry).is_some());
-    let existing = subject.observed.child(&subject.id, &manifest.id);
+    let existing = resolved.observed.child(&resolved.id, &manifest.id);
     if let (Some(existing), Some(holder)) = (&existing, &holder)
         && current
         && existing.entry(entry) == holder.entry(entry)
@@ -84,21 +89,26 @@ fn apply_key(key: &Recipe, manifest: Manifest, current: bool, subject: &Subject<
     Some(Action::ApplyKey { manifest: Box::new(manifest), existing, key: Box::new(key.clone()), value })
 }
 
-fn create_workload(manifest: Manifest, subject: &Subject<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
-    if !readiness::awaited(subject).is_empty() {
+fn create_workload(
+    manifest: Manifest,
+    resolved: &ResolvedComponent<'_>,
+    plan: &Plan,
+    inputs: &Inputs<'_>,
+) -> Vec<Action> {
+    if !readiness::awaited(resolved).is_empty() {
         return Vec::new();
     }
-    if plan.single_writer && has_other_writers(subject, inputs) {
+    if plan.single_writer && has_other_writers(resolved, inputs) {
         let left_behind = inputs.replica_sets.iter().filter(|(_, has_owner)| **has_owner);
-        return left_behind.map(|(name, _)| Action::delete_replica_set(&subject.id, name.clone())).collect();
+        return left_behind.map(|(name, _)| Action::delete_replica_set(&resolved.id, name.clone())).collect();
     }
     vec![Action::Apply { manifest: Box::new(manifest), existing: None, if_pods_roll: None }]
 }
 
 /// Whether pods of a deleted workload may still write to the volume. Those of an orphaned ReplicaSet do not count,
 /// because the new workload adopts it.
-fn has_other_writers(subject: &Subject<'_>, inputs: &Inputs<'_>) -> bool {
-    let pods = subject.observed.pods(&Query::Pods(subject.id.clone()));
+fn has_other_writers(resolved: &ResolvedComponent<'_>, inputs: &Inputs<'_>) -> bool {
+    let pods = resolved.observed.pods(&Query::Pods(resolved.id.clone()));
     pods.iter().any(|(_, pod)| {
         let orphaned = pod.ours.as_ref().is_some_and(|ours| inputs.replica_sets.get(&ours.replica_set) == Some(&false));
         !pod.finished && (pod.terminating || !orphaned)
@@ -109,8 +119,8 @@ fn has_other_writers(subject: &Subject<'_>, inputs: &Inputs<'_>) -> bool {
 fn update_workload(
     child: &Child,
     update: Option<Manifest>,
-    existing: &Arc<Existing>,
-    subject: &Subject<'_>,
+    existing: &Arc<LiveChild>,
+    resolved: &ResolvedComponent<'_>,
     plan: &Plan,
 ) -> Vec<Action> {
     let Some(live) = existing.workload() else { return Vec::new() };
@@ -124,7 +134,7 @@ fn update_workload(
         }
         steps.push(Action::Apply { manifest: Box::new(manifest), existing: Some(existing.clone()), if_pods_roll });
     }
-    let desired = Wish::of(subject, Some(plan));
+    let desired = DesiredReplicas::of(resolved, Some(plan));
     if let Some(resize) = resize(existing, desired) {
         let shrinks = Scale::wanted(desired, Some(Scale::of(live))).replicas < live.wanted;
         steps.insert(if shrinks { 0 } else { steps.len() }, resize);
@@ -132,7 +142,7 @@ fn update_workload(
     steps
 }
 
-fn resize(existing: &Arc<Existing>, desired: Wish) -> Option<Action> {
+fn resize(existing: &Arc<LiveChild>, desired: DesiredReplicas) -> Option<Action> {
     let present = Scale::of(existing.workload()?);
     let wanted = Scale::wanted(desired, Some(present));
     if wanted == present || existing.terminating {
@@ -144,21 +154,21 @@ fn resize(existing: &Arc<Existing>, desired: Wish) -> Option<Action> {
 }
 
 /// Where the plan cannot be applied, a disabled Stack still stops the pods, and a volume keeps to one writer.
-pub(super) fn resize_only(subject: &Subject<'_>) -> Vec<Action> {
-    let existing = subject.observed.workload(&subject.id);
-    Vec::from_iter(existing.and_then(|existing| resize(&existing, Wish::of(subject, None))))
+pub(super) fn resize_only(resolved: &ResolvedComponent<'_>) -> Vec<Action> {
+    let existing = resolved.observed.workload(&resolved.id);
+    Vec::from_iter(existing.and_then(|existing| resize(&existing, DesiredReplicas::of(resolved, None))))
 }
 
 /// Without a plan the children stay as they are, but the pods still follow their size and what they read.
-pub(super) fn keep_last_good(subject: &Subject<'_>, digests: &Digests<'_>) -> Vec<Action> {
-    let resize = resize_only(subject);
+pub(super) fn keep_last_good(resolved: &ResolvedComponent<'_>, digests: &Digests<'_>) -> Vec<Action> {
+    let resize = resize_only(resolved);
     if !resize.is_empty() {
         return resize;
     }
-    Vec::from_iter(subject.observed.workload(&subject.id).and_then(|existing| reload(&existing, digests)))
+    Vec::from_iter(resolved.observed.workload(&resolved.id).and_then(|existing| reload(&existing, digests)))
 }
 
-fn reload(existing: &Arc<Existing>, digests: &Digests<'_>) -> Option<Action> {
+fn reload(existing: &Arc<LiveChild>, digests: &Digests<'_>) -> Option<Action> {
     let live = existing.workload()?;
     // Only the plan knows which sources are optional. So none counts as that, and one that goes rolls nothing.
     let required = |id| Reference { id, optional: false };

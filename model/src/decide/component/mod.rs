@@ -22,10 +22,10 @@ use super::{
     readiness, reload,
 };
 use crate::{
-    Id, Plan, Problems, Subject,
+    Id, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Reason, Stored},
     labels,
-    observed::Existing,
+    observed::LiveChild,
 };
 
 /// A refusal can rest on a far-off sibling, such as one in a cycle, whose changes do not wake this Component.
@@ -48,7 +48,7 @@ pub struct Inputs<'a> {
     /// For each ReplicaSet of [`Reads`] that exists: whether it has an owner.
     pub replica_sets: BTreeMap<String, bool>,
     /// Whether the cluster is known to rewrite this manifest into this object, so that an apply would change nothing.
-    pub is_rewritten: &'a (dyn Fn(&Manifest, &Existing) -> bool + Sync),
+    pub is_rewritten: &'a (dyn Fn(&Manifest, &LiveChild) -> bool + Sync),
     pub progress: &'a Progress,
 }
 
@@ -102,60 +102,60 @@ pub struct Report {
 }
 
 /// Whether the Component's own labels, annotations and finalizer are kept current.
-pub fn keeps_metadata(subject: &Subject<'_>) -> bool {
-    !subject.skipped() && !subject.component.terminating() && !namespace_is_terminating(subject)
+pub fn keeps_metadata(resolved: &ResolvedComponent<'_>) -> bool {
+    !resolved.skipped() && !resolved.component.terminating() && !namespace_is_terminating(resolved)
 }
 
-fn namespace_is_terminating(subject: &Subject<'_>) -> bool {
-    subject.observed.namespace(&subject.id.namespace).is_some_and(|namespace| namespace.terminating)
+fn namespace_is_terminating(resolved: &ResolvedComponent<'_>) -> bool {
+    resolved.observed.namespace(&resolved.id.namespace).is_some_and(|namespace| namespace.terminating)
 }
 
-pub fn reads(subject: &Subject<'_>, planned: &Result<Plan, Problems>) -> Reads {
-    let observed = subject.observed;
-    let workload = observed.workload(&subject.id);
+pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>) -> Reads {
+    let observed = resolved.observed;
+    let workload = observed.workload(&resolved.id);
     let mut reads = Reads::default();
-    if subject.component.terminating() {
+    if resolved.component.terminating() {
         // An owner reference that was added a moment ago would take retained data with the workload.
         if workload.is_some_and(|workload| !workload.terminating) {
-            let children = observed.children(&subject.id);
+            let children = observed.children(&resolved.id);
             reads.fresh = children.iter().filter(|child| is_retained(child)).map(|child| child.id.clone()).collect();
         }
         return reads;
     }
     let Ok(plan) = planned else {
-        let live = workload.as_deref().and_then(Existing::workload);
-        reads.sources.extend(live.into_iter().flat_map(|live| live.sources.ids(&subject.id.namespace)));
+        let live = workload.as_deref().and_then(LiveChild::workload);
+        reads.sources.extend(live.into_iter().flat_map(|live| live.sources.ids(&resolved.id.namespace)));
         return reads;
     };
     let is_yet_to_be_made = |id: &Id| plan.children.iter().any(|child| child.id == *id) && observed.get(id).is_none();
     reads.sources = reload::sources(plan).iter().map(|source| source.id.clone()).collect();
     reads.sources.retain(|id| !is_yet_to_be_made(id));
     if plan.single_writer {
-        reads.replica_sets = replica_sets_left(&subject.id, observed);
+        reads.replica_sets = replica_sets_left(&resolved.id, observed);
     }
     reads
 }
 
-pub fn next(subject: &Subject<'_>, planned: &Result<Plan, Problems>, inputs: &Inputs<'_>) -> Next {
+pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, inputs: &Inputs<'_>) -> Next {
     let progress = inputs.progress;
     // Retained data is looked after whatever state its Component is in.
-    let protection = progress.pending(data::protect(&subject.id, subject.observed));
+    let protection = progress.pending(data::protect(&resolved.id, resolved.observed));
     if !protection.is_empty() {
         return Next::Perform(protection);
     }
-    if subject.component.terminating() {
-        return finalize(subject, progress);
+    if resolved.component.terminating() {
+        return finalize(resolved, progress);
     }
-    if namespace_is_terminating(subject) {
+    if namespace_is_terminating(resolved) {
         return Next::Nothing;
     }
 
     let mut actions = match (planned, &progress.failure) {
-        (Ok(plan), None) => converge::to_plan(subject, plan, inputs),
-        (Ok(_), Some(_)) => progress.pending(converge::resize_only(subject)),
-        (Err(_), _) => progress.pending(converge::keep_last_good(subject, &inputs.digests)),
+        (Ok(plan), None) => converge::to_plan(resolved, plan, inputs),
+        (Ok(_), Some(_)) => progress.pending(converge::resize_only(resolved)),
+        (Err(_), _) => progress.pending(converge::keep_last_good(resolved, &inputs.digests)),
     };
-    if !subject.skipped() && !actions.is_empty() {
+    if !resolved.skipped() && !actions.is_empty() {
         return Next::Perform(actions);
     }
     // A label that this release would add is not worth reporting as a difference.
@@ -163,26 +163,27 @@ pub fn next(subject: &Subject<'_>, planned: &Result<Plan, Problems>, inputs: &In
     let left_alone = actions.first().map(|action| action.key().0);
 
     let health = match (planned, &progress.failure, &left_alone, &progress.contended) {
-        (Err(problems), ..) => readiness::unplanned_with_children(subject, problems),
+        (Err(problems), ..) => readiness::unplanned_with_children(resolved, problems),
         (_, Some(Failure::Refused(message)), ..) => Reason::Invalid.stalled(message),
         (_, Some(Failure::Transient(message)), ..) => Reason::Progressing.reconciling(message),
         (_, _, Some(id), _) => Reason::Skipped
             .reconciling(format!("{id} differs from the plan, and is left alone while {} is set", labels::SKIP)),
         (.., Some(message)) => Reason::Contended.reconciling(message),
-        (Ok(plan), ..) => readiness::applied(subject, plan),
+        (Ok(plan), ..) => readiness::applied(resolved, plan),
     };
     let runs_the_plan = planned.is_ok() && progress.failure.is_none() && left_alone.is_none();
-    let status = if runs_the_plan { readiness::facts(subject) } else { readiness::facts_of_last_plan(subject) };
+    let status =
+        if runs_the_plan { readiness::base_status(resolved) } else { readiness::status_of_last_plan(resolved) };
     let after = planned.as_ref().is_err_and(Problems::refuses).then_some(LOOK_AGAIN);
-    Next::Report(Box::new(Report { status, health, skipped: subject.skipped(), after }))
+    Next::Report(Box::new(Report { status, health, skipped: resolved.skipped(), after }))
 }
 
-fn finalize(subject: &Subject<'_>, progress: &Progress) -> Next {
-    if !subject.component.finalizers().iter().any(|finalizer| finalizer == labels::COMPONENT_FINALIZER) {
+fn finalize(resolved: &ResolvedComponent<'_>, progress: &Progress) -> Next {
+    if !resolved.component.finalizers().iter().any(|finalizer| finalizer == labels::COMPONENT_FINALIZER) {
         return Next::Nothing;
     }
     let report = |health| {
-        let status = readiness::facts_of_last_plan(subject);
+        let status = readiness::status_of_last_plan(resolved);
         Next::Report(Box::new(Report { status, health, skipped: false, after: None }))
     };
     match &progress.failure {
@@ -194,12 +195,12 @@ fn finalize(subject: &Subject<'_>, progress: &Progress) -> Next {
     if let Some(message) = &progress.contended {
         return report(Reason::Deleting.reconciling(message));
     }
-    let (actions, waiting) = match cleanup(subject.component, subject.observed) {
+    let (actions, waiting) = match cleanup(resolved.component, resolved.observed) {
         Cleanup::Delete(children) => (children.into_iter().map(Action::Delete).collect(), None),
         Cleanup::Wait { what, strays } => {
-            (strays.into_iter().map(|name| Action::delete_replica_set(&subject.id, name)).collect(), Some(what))
+            (strays.into_iter().map(|name| Action::delete_replica_set(&resolved.id, name)).collect(), Some(what))
         }
-        Cleanup::Done => (vec![Action::RemoveFinalizer(subject.id.clone())], None),
+        Cleanup::Done => (vec![Action::RemoveFinalizer(resolved.id.clone())], None),
     };
     let actions = progress.pending(actions);
     if !actions.is_empty() {

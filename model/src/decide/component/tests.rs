@@ -54,7 +54,7 @@ impl Cluster {
             let digests = Digests { key: &key, sources: BTreeMap::new() };
             let inputs =
                 Inputs { digests, replica_sets: BTreeMap::new(), is_rewritten: &|_, _| false, progress: &progress };
-            let actions = match next(&Subject::new(&component, self.0.observed()), &planned, &inputs) {
+            let actions = match next(&ResolvedComponent::new(&component, self.0.observed()), &planned, &inputs) {
                 Next::Perform(actions) => actions,
                 Next::Report(report) => return (log.join(" | "), report),
                 Next::Nothing => panic!("there is no report"),

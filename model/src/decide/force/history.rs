@@ -1,7 +1,7 @@
 //! What a HelmRelease's `status.history` says about the upgrade that was requested.
 
 use super::state::Request;
-use crate::observed::{HelmRelease, Revision};
+use crate::observed::{HelmRelease, ReleaseSnapshot};
 
 /// The revisions of a release, seen from one request.
 pub(super) struct History<'a> {
@@ -39,11 +39,11 @@ impl<'a> History<'a> {
         })
     }
 
-    fn revisions(&self) -> &'a [Revision] {
+    fn revisions(&self) -> &'a [ReleaseSnapshot] {
         &self.release.status.history
     }
 
-    fn passed(&self, revision: &Revision) -> bool {
+    fn passed(&self, revision: &ReleaseSnapshot) -> bool {
         revision.succeeded() && (!revision.tests_failed || self.release.ignores_test_failures())
     }
 

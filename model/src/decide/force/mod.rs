@@ -14,13 +14,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::state::ReleaseState;
-/// The former name of [`ReleaseState`].
-pub use self::state::ReleaseState as Standing;
 use self::state::{Keys, Request};
-use super::{readiness::PROGRESSING, reload::HashKey};
+use super::reload::HashKey;
+#[allow(deprecated)]
+pub use crate::compat::{ForceRollout as Rollout, Standing};
 use crate::{
     Id, Kind, Observed,
-    api::{ConfigDigest, ConfigDigestStatus, Health, PendingRelease, Stored},
+    api::{ConfigDigest, ConfigDigestStatus, Health, PendingRelease, Reason, Stored},
     labels,
     observed::{HelmRelease, Query},
     wording::{count, some_of},
@@ -50,7 +50,7 @@ pub fn debounce(quiet_time: Duration, since_last_change: Duration, since_first_c
 }
 
 /// How far a digest has reached its targets.
-pub struct Rollout<'a> {
+pub struct ForcedUpgrades<'a> {
     digest: &'a str,
     /// The digest that was being rolled out until now, if that was another.
     earlier: Option<String>,
@@ -78,7 +78,7 @@ pub struct Patch {
     pub forces: bool,
 }
 
-impl<'a> Rollout<'a> {
+impl<'a> ForcedUpgrades<'a> {
     pub fn new(object: &ConfigDigest, digest: &'a str, observed: &dyn Observed, now: Timestamp) -> Self {
         let keys = Keys::of(object.name());
         let last = object.status.as_ref().filter(|last| !last.digest.is_empty());
@@ -217,26 +217,26 @@ impl<'a> Rollout<'a> {
         if self.halted() {
             let failed = some_of(pending.iter().filter(|release| release.reason == "Failed").map(describe), ", ");
             let message = format!("halted by {failed}; mend it or the sources, or suspend it");
-            return Health::stalled("UpgradeFailed", message);
+            return Reason::UpgradeFailed.stalled(message);
         }
         if self.targets.is_empty() {
-            return Health::ready("NoTargets", "no HelmRelease matches");
+            return Reason::NoTargets.ready("no HelmRelease matches");
         }
         let total = count(self.targets.len(), "HelmRelease");
         if pending.is_empty() {
-            return Health::ready("UpToDate", format!("{total} up to date"));
+            return Reason::UpToDate.ready(format!("{total} up to date"));
         }
         let done = self.count(ReleaseState::Current);
         let names = some_of(pending.iter().map(describe), ", ");
         let progress = format!("{done} of {total} up to date; waiting for {names}");
         if self.count(ReleaseState::Failed) > 0 {
-            Health::reconciling("UpgradeFailed", progress)
+            Reason::UpgradeFailed.reconciling(progress)
         } else if let Some(why) = unpatched.values().next() {
-            Health::reconciling("PatchFailed", why.clone())
+            Reason::PatchFailed.reconciling(why.clone())
         } else if self.count(ReleaseState::Ignored) == pending.len() {
-            Health::stalled("UpgradeIgnored", format!("{progress}: {}", pending[0].message))
+            Reason::UpgradeIgnored.stalled(format!("{progress}: {}", pending[0].message))
         } else {
-            Health::reconciling(PROGRESSING, progress)
+            Reason::Progressing.reconciling(progress)
         }
     }
 }

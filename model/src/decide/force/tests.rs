@@ -101,11 +101,11 @@ fn release(name: &str, words: &str) -> String {
     json!({"kind": "HelmRelease", "metadata": metadata, "spec": spec, "status": status}).to_string()
 }
 
-fn rollout(limit: Option<i32>, releases: &[&str]) -> Rollout<'static> {
-    rollout_after(&Value::Null, limit, releases)
+fn upgrades(limit: Option<i32>, releases: &[&str]) -> ForcedUpgrades<'static> {
+    upgrades_after(&Value::Null, limit, releases)
 }
 
-fn rollout_after(status: &Value, limit: Option<i32>, releases: &[&str]) -> Rollout<'static> {
+fn upgrades_after(status: &Value, limit: Option<i32>, releases: &[&str]) -> ForcedUpgrades<'static> {
     let spec = json!({"sources": [], "targets": [{"namespace": "shop"}], "maxInFlight": limit});
     let object = json!({"metadata": {"name": "d"}, "spec": spec, "status": status});
     let bystander = World::of("{kind: HelmRelease, metadata: {name: bystander, namespace: other}}");
@@ -113,7 +113,12 @@ fn rollout_after(status: &Value, limit: Option<i32>, releases: &[&str]) -> Rollo
         .iter()
         .zip('a'..)
         .fold(bystander, |world, (words, name)| world.with(&release(&name.to_string(), words)));
-    Rollout::new(&ConfigDigest::decode(&object.to_string()).unwrap(), "new", world.observed(), NOW.parse().unwrap())
+    ForcedUpgrades::new(
+        &ConfigDigest::decode(&object.to_string()).unwrap(),
+        "new",
+        world.observed(),
+        NOW.parse().unwrap(),
+    )
 }
 
 #[test]
@@ -165,7 +170,7 @@ fn a_release_is_current_only_once_flux_has_really_upgraded_it() {
         ("asked handled long-ago=1 reconciling", ReleaseState::Upgrading),
         ("uninstalled False=InstallFailed", ReleaseState::Due { in_flight: false }),
     ] {
-        assert_eq!(rollout(None, &[words]).targets[0].state, expected, "{words}");
+        assert_eq!(upgrades(None, &[words]).targets[0].state, expected, "{words}");
     }
 }
 
@@ -185,7 +190,7 @@ fn a_rollback_is_told_from_an_upgrade_without_the_action_that_flux_2_8_records()
         ("6=deployed tests-failed ignore-tests True=UpgradeSucceeded retries=1", ReleaseState::Current),
         ("6=failed 7=deployed Unknown=Progressing digest=old", ReleaseState::Busy { in_flight: true }),
     ] {
-        assert_eq!(rollout(None, &[&format!("asked handled {words}")]).targets[0].state, expected, "{words}");
+        assert_eq!(upgrades(None, &[&format!("asked handled {words}")]).targets[0].state, expected, "{words}");
     }
 }
 
@@ -215,9 +220,10 @@ fn places_go_to_as_many_as_max_in_flight_allows() {
         (Some(1), &[done], "", "UpToDate"),
         (None, &[], "", "NoTargets"),
     ] {
-        let rollout = rollout(limit, releases);
-        let names: String = rollout.patches(NOW.parse().unwrap()).iter().map(|patch| &*patch.release.id.name).collect();
-        let (_, health) = rollout.status(&BTreeMap::new());
+        let upgrades = upgrades(limit, releases);
+        let names: String =
+            upgrades.patches(NOW.parse().unwrap()).iter().map(|patch| &*patch.release.id.name).collect();
+        let (_, health) = upgrades.status(&BTreeMap::new());
         assert_eq!((&*names, &*health.reason), (patched, reason), "{releases:?}");
         assert_eq!(health.phase == crate::api::Phase::Stalled, limit.is_some() && releases.contains(&failed));
     }
@@ -226,7 +232,7 @@ fn places_go_to_as_many_as_max_in_flight_allows() {
 #[test]
 fn an_upgrade_that_was_reported_still_counts_when_the_history_has_lost_it() {
     let later = ["asked handled uninstalled 8=rollback 9=failed 10=rollback"];
-    let state = |status| rollout_after(&status, Some(1), &later).targets[0].state;
+    let state = |status| upgrades_after(&status, Some(1), &later).targets[0].state;
     assert_eq!(state(json!({"digest": "new"})), ReleaseState::Current);
     let pending = json!([{"namespace": "shop", "name": "a", "reason": "Failed", "message": ""}]);
     assert_eq!(state(json!({"digest": "new", "pending": pending})), ReleaseState::Failed);
@@ -235,7 +241,7 @@ fn an_upgrade_that_was_reported_still_counts_when_the_history_has_lost_it() {
 #[test]
 fn an_install_that_may_have_read_earlier_sources_gets_their_digest() {
     let given = |status, words| {
-        let patch = rollout_after(&status, None, &[words]).patches(NOW.parse().unwrap()).remove(0);
+        let patch = upgrades_after(&status, None, &[words]).patches(NOW.parse().unwrap()).remove(0);
         assert!(!patch.forces);
         patch.body["metadata"]["annotations"]["digest.stackgate.dev/d"].clone()
     };
@@ -250,14 +256,14 @@ fn an_install_that_may_have_read_earlier_sources_gets_their_digest() {
     for (before, unpatched, expected) in
         [("old", &conflict, OUTDATED), ("old", &refusal, OUTDATED), ("new", &conflict, "new")]
     {
-        let (status, _) = rollout_after(&json!({"digest": before}), None, &[installing]).status(unpatched);
+        let (status, _) = upgrades_after(&json!({"digest": before}), None, &[installing]).status(unpatched);
         assert_eq!(given(json!(status), installing), expected);
     }
 }
 
 #[test]
 fn one_patch_sets_the_digest_and_asks_for_the_upgrade() {
-    let patches = rollout(None, &["", "uninstalled"]).patches(NOW.parse().unwrap());
+    let patches = upgrades(None, &["", "uninstalled"]).patches(NOW.parse().unwrap());
     let annotations = json!({
         "digest.stackgate.dev/d": "new",
         "forced.stackgate.dev/d": format!(r#"{{"at":"{NOW}","revision":5,"installed":"May","attempt":1}}"#),

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+#[allow(deprecated)]
+pub use crate::compat::facts;
 use crate::{
-    Cause, Fact, Id, Kind, Plan, Problems, Subject,
+    CachedObject, Cause, Id, Kind, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Phase, Reason, Stored},
-    observed::{Existing, Pod, Query, State},
+    observed::{LiveChild, Pod, Query, State},
     quantity::Amount,
     wording::{count, some_of},
     workload::{Stuck, WorkloadStatus},
@@ -37,11 +39,11 @@ pub fn unplanned(problems: &Problems) -> Health {
 }
 
 /// Why there is no plan, and what that means for the children that an earlier plan has left.
-pub(super) fn unplanned_with_children(subject: &Subject<'_>, problems: &Problems) -> Health {
+pub(super) fn unplanned_with_children(resolved: &ResolvedComponent<'_>, problems: &Problems) -> Health {
     let mut health = unplanned(problems);
     // Only retained children outlive an earlier Component of this name.
-    let has_run = subject.observed.children(&subject.id).iter().any(|child| child.owned_by_component);
-    if subject.observed.workload(&subject.id).is_some() {
+    let has_run = resolved.observed.children(&resolved.id).iter().any(|child| child.owned_by_component);
+    if resolved.observed.workload(&resolved.id).is_some() {
         health.message +=
             ". Meanwhile its children stay as they are, and one that is edited or deleted is not restored";
     } else if has_run {
@@ -51,17 +53,17 @@ pub(super) fn unplanned_with_children(subject: &Subject<'_>, problems: &Problems
 }
 
 /// The dependencies that hold back the workload, each with why. Once it exists, none do.
-pub fn awaited(subject: &Subject<'_>) -> Vec<String> {
-    if subject.observed.workload(&subject.id).is_some() {
+pub fn awaited(resolved: &ResolvedComponent<'_>) -> Vec<String> {
+    if resolved.observed.workload(&resolved.id).is_some() {
         return Vec::new();
     }
     let mut awaited = Vec::new();
-    for name in subject.depends_on() {
-        let Some(sibling) = subject.sibling(&name) else {
+    for name in resolved.depends_on() {
+        let Some(sibling) = resolved.sibling(&name) else {
             awaited.push(format!("{name} (does not exist)"));
             continue;
         };
-        let health = current_health(&Subject::new(&sibling, subject.observed));
+        let health = current_health(&ResolvedComponent::new(&sibling, resolved.observed));
         let has_pods = sibling.status.as_ref().is_some_and(|status| status.ready_replicas > 0);
         if health.phase != Phase::Ready || !has_pods {
             awaited.push(format!("{name} ({})", health.reason));
@@ -71,24 +73,24 @@ pub fn awaited(subject: &Subject<'_>) -> Vec<String> {
 }
 
 /// The health of a Component whose plan is applied, as far as its dependencies allow.
-pub fn applied(subject: &Subject<'_>, plan: &Plan) -> Health {
-    let observed = subject.observed;
+pub fn applied(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
+    let observed = resolved.observed;
     let children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
     if let Some(terminating) = children.iter().find(|child| child.terminating) {
         return Reason::Progressing.reconciling(held(&terminating.id, &terminating.finalizers));
     }
     let workload = children.iter().find_map(|child| child.workload());
-    let mut pods = observed.pods(&Query::Pods(subject.id.clone()));
+    let mut pods = observed.pods(&Query::Pods(resolved.id.clone()));
     pods.retain(|(_, pod)| pod.terminating || !pod.finished);
-    let wanted = workload.map_or(subject.component.spec.replicas, |workload| Some(workload.wanted));
-    if subject.disabled() || wanted == Some(0) {
-        return idle(subject, workload, &pods);
+    let wanted = workload.map_or(resolved.component.spec.replicas, |workload| Some(workload.wanted));
+    if resolved.disabled() || wanted == Some(0) {
+        return idle(resolved, workload, &pods);
     }
-    let Some(workload) = workload else { return not_created(subject, plan, &pods) };
+    let Some(workload) = workload else { return not_created(resolved, plan, &pods) };
     if !workload.complete() {
         return rolling(workload, &pods);
     }
-    if plan.has(Kind::Service) && !has_ready_endpoint(subject) {
+    if plan.has(Kind::Service) && !has_ready_endpoint(resolved) {
         return Reason::Progressing.reconciling("its Service has no ready endpoint yet");
     }
     if plan.has(Kind::Certificate) && !observed.serves(Kind::Certificate) {
@@ -102,20 +104,20 @@ pub fn applied(subject: &Subject<'_>, plan: &Plan) -> Health {
     Reason::Available.ready(some_of([ready].into_iter().chain(children.iter().filter_map(|c| growing(c))), "; "))
 }
 
-fn idle(subject: &Subject<'_>, workload: Option<&WorkloadStatus>, pods: &Pods) -> Health {
+fn idle(resolved: &ResolvedComponent<'_>, workload: Option<&WorkloadStatus>, pods: &Pods) -> Health {
     if !pods.is_empty() {
         Reason::Progressing.reconciling(lingering(pods))
     } else if !workload.is_none_or(WorkloadStatus::complete) {
         Reason::Progressing.reconciling("scaling to zero")
-    } else if subject.disabled() {
+    } else if resolved.disabled() {
         Reason::Disabled.ready("its Stack is disabled")
     } else {
         Reason::ScaledToZero.ready("no pods are wanted")
     }
 }
 
-fn not_created(subject: &Subject<'_>, plan: &Plan, pods: &Pods) -> Health {
-    let awaited = awaited(subject);
+fn not_created(resolved: &ResolvedComponent<'_>, plan: &Plan, pods: &Pods) -> Health {
+    let awaited = awaited(resolved);
     if !awaited.is_empty() {
         Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", ")))
     } else if plan.single_writer && !pods.is_empty() {
@@ -157,20 +159,20 @@ fn newest_stuck(pods: &Pods) -> Option<(&Id, &Stuck)> {
     stuck.max_by_key(|(created, id, _)| (*created, *id)).map(|(_, id, stuck)| (id, stuck))
 }
 
-fn has_ready_endpoint(subject: &Subject<'_>) -> bool {
-    let slices = subject.observed.find(&Query::Endpoints(subject.id.clone()));
-    slices.iter().any(|id| matches!(subject.observed.get(id), Some(Fact::Endpoints { ready: true, .. })))
+fn has_ready_endpoint(resolved: &ResolvedComponent<'_>) -> bool {
+    let slices = resolved.observed.find(&Query::Endpoints(resolved.id.clone()));
+    slices.iter().any(|id| matches!(resolved.observed.get(id), Some(CachedObject::Endpoints { ready: true, .. })))
 }
 
 /// A child whose own controller says that it is not ready, as cert-manager does of a Certificate with no issuer.
-fn not_ready(child: &Existing) -> Option<Health> {
+fn not_ready(child: &LiveChild) -> Option<Health> {
     let State::NotReady(why) = &child.state else { return None };
     let reason = if child.id.kind == Kind::Certificate { Reason::CertificateNotReady } else { Reason::Progressing };
     Some(reason.reconciling(format!("{} is not ready ({}): {}", child.id, why.reason, why.message)))
 }
 
 /// Pods run on while their volume grows, or fails to, so that is worth a remark and no more.
-fn growing(child: &Existing) -> Option<String> {
+fn growing(child: &LiveChild) -> Option<String> {
     let State::Claim(claim) = &child.state else { return None };
     let capacity = claim.capacity.as_ref()?;
     if Amount::parse(capacity).ok()? >= Amount::parse(&claim.size).ok()? {
@@ -196,45 +198,45 @@ pub fn lingering(pods: &[(Id, Arc<Pod>)]) -> String {
 }
 
 /// A status with all but its conditions.
-pub fn facts(subject: &Subject<'_>) -> ComponentStatus {
-    let existing = subject.observed.workload(&subject.id);
-    let workload = existing.as_deref().and_then(Existing::workload);
+pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
+    let existing = resolved.observed.workload(&resolved.id);
+    let workload = existing.as_deref().and_then(LiveChild::workload);
     ComponentStatus {
-        observed_generation: subject.component.generation(),
+        observed_generation: resolved.component.generation(),
         conditions: Vec::new(),
-        role: subject.role(),
-        version: subject.version().ok().flatten().map(str::to_owned),
-        depends_on: subject.depends_on(),
+        role: resolved.role(),
+        version: resolved.version().ok().flatten().map(str::to_owned),
+        depends_on: resolved.depends_on(),
         replicas: workload.map_or(0, |workload| workload.wanted),
         ready_replicas: workload.map_or(0, |workload| workload.ready),
-        template_generation: subject.template.as_ref().map(|blueprint| blueprint.template.generation()),
-        stack_generation: subject.stack.as_ref().map(|stack| stack.generation()),
-        version_set_generation: subject.version_set.as_ref().map(|set| set.generation()),
+        template_generation: resolved.template.as_ref().map(|compiled| compiled.template.generation()),
+        stack_generation: resolved.stack.as_ref().map(|stack| stack.generation()),
+        version_set_generation: resolved.version_set.as_ref().map(|set| set.generation()),
     }
 }
 
 /// The status of a Component whose present plan is not applied. Its pods still run the version of the last that was.
-pub(super) fn facts_of_last_plan(subject: &Subject<'_>) -> ComponentStatus {
-    let mut status = facts(subject);
-    if subject.observed.workload(&subject.id).is_some() {
-        status.version = subject.component.status.as_ref().and_then(|last| last.version.clone());
+pub(super) fn status_of_last_plan(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
+    let mut status = base_status(resolved);
+    if resolved.observed.workload(&resolved.id).is_some() {
+        status.version = resolved.component.status.as_ref().and_then(|last| last.version.clone());
     }
     status
 }
 
 /// What a Component's status says, provided that it reflects the present generation of all its inputs.
-pub fn current_health(subject: &Subject<'_>) -> Health {
+pub fn current_health(resolved: &ResolvedComponent<'_>) -> Health {
     let generations = |status: &ComponentStatus| {
         (status.observed_generation, status.template_generation, status.stack_generation, status.version_set_generation)
     };
-    let status = subject.component.status.as_ref();
+    let status = resolved.component.status.as_ref();
     let reported = status.and_then(|status| Health::of(&status.conditions));
-    if subject.component.terminating() {
+    if resolved.component.terminating() {
         let deleting = reported.filter(|health| health.is(Reason::Deleting));
         return deleting.unwrap_or_else(|| Reason::Deleting.reconciling("is being deleted"));
     }
     match reported {
-        Some(health) if status.map(generations) == Some(generations(&facts(subject))) => health,
+        Some(health) if status.map(generations) == Some(generations(&base_status(resolved))) => health,
         _ => Reason::Progressing.reconciling("the latest change is not applied yet"),
     }
 }

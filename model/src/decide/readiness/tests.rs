@@ -39,7 +39,7 @@ fn pod(container: &Value) -> String {
 
 fn health(world: &str, objects: &[String]) -> Health {
     let world = objects.iter().fold(World::of(world), |world, object| world.with(object));
-    applied(&Subject::new(&world.component("web"), world.observed()), &world.plan("web").unwrap())
+    applied(&ResolvedComponent::new(&world.component("web"), world.observed()), &world.plan("web").unwrap())
 }
 
 #[test]

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use super::{Existing, HelmRelease, Id, Install, Kind, Pod, Query};
+use super::{HelmRelease, Id, Install, Kind, LiveChild, Pod, Query};
 use crate::{
-    Blueprint,
+    CompiledTemplate,
     api::{Component, ConfigDigest, DigestSource, Selector, Stack, Stored, Strings, Template, VersionSet},
     labels, syntax,
 };
 
 #[derive(Clone, Debug)]
-pub enum Fact {
-    Template(Arc<Blueprint>),
+pub enum CachedObject {
+    Template(Arc<CompiledTemplate>),
     Component(Arc<Component>),
     Stack(Arc<Stack>),
     VersionSet(Arc<VersionSet>),
@@ -23,7 +23,7 @@ pub enum Fact {
     Namespace(Arc<Namespace>),
     Pod(Arc<Pod>),
     /// An object of a child's kind that Stackgate made, or any WorkloadMonitor.
-    Child(Arc<Existing>),
+    Child(Arc<LiveChild>),
     /// Someone else's object of a child's kind. All that is known of it is that its name is taken.
     Foreign,
     Node {
@@ -73,12 +73,12 @@ struct EndpointConditions {
     ready: Option<bool>,
 }
 
-impl Fact {
+impl CachedObject {
     /// Reads an object as the API server sends it.
     pub fn read(id: &Id, json: &str, install: &Install) -> Result<Self, serde_json::Error> {
         let plain = || serde_json::from_str::<Plain>(json);
         Ok(match id.kind {
-            Kind::Template => Self::Template(Arc::new(Blueprint::compile(Template::decode(json)?))),
+            Kind::Template => Self::Template(Arc::new(CompiledTemplate::compile(Template::decode(json)?))),
             Kind::Component => Self::Component(Arc::new(Component::decode(json)?)),
             Kind::Stack => Self::Stack(Arc::new(Stack::decode(json)?)),
             Kind::VersionSet => Self::VersionSet(Arc::new(VersionSet::decode(json)?)),
@@ -108,7 +108,7 @@ impl Fact {
                     ready: slice.endpoints.into_iter().flatten().any(ready),
                 }
             }
-            _ => Existing::read(id, json, install)?.map_or(Self::Foreign, |ours| Self::Child(Arc::new(ours))),
+            _ => LiveChild::read(id, json, install)?.map_or(Self::Foreign, |ours| Self::Child(Arc::new(ours))),
         })
     }
 
@@ -127,13 +127,13 @@ impl Fact {
             Self::Stack(stack) => {
                 stack.spec.versions_from.iter().map(|name| Query::Referring(Kind::VersionSet.named(name))).collect()
             }
-            Self::Template(blueprint) if blueprint.template.spec.release.is_some() => vec![Query::ReleaseTemplates],
+            Self::Template(compiled) if compiled.template.spec.release.is_some() => vec![Query::ReleaseTemplates],
             Self::ConfigDigest(digest) => {
                 digest.spec.sources.iter().map(DigestSource::id).map(Query::Referring).collect()
             }
             Self::HelmRelease(release) => release.sources().map(Query::Referring).collect(),
             Self::Child(child) => {
-                let sources = child.rollout().into_iter().flat_map(|rollout| rollout.sources.ids(&child.id.namespace));
+                let sources = child.workload().into_iter().flat_map(|rollout| rollout.sources.ids(&child.id.namespace));
                 child.holder().cloned().map(Query::Children).into_iter().chain(sources.map(Query::Referring)).collect()
             }
             Self::Pod(pod) => pod.component().cloned().map(Query::Pods).into_iter().collect(),

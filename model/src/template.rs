@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct Blueprint {
+pub struct CompiledTemplate {
     pub template: Template,
     /// What is wrong with the Template by itself.
     pub problems: Problems,
@@ -29,7 +29,7 @@ enum Body {
     Release(Monitors),
 }
 
-impl Blueprint {
+impl CompiledTemplate {
     pub fn compile(template: Template) -> Self {
         if let Some(problem) = template.unreadable().cloned() {
             return Self { template, problems: problem.into(), reads: Vec::new(), body: None };

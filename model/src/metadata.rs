@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Fact, Observed, Subject,
+    CachedObject, Observed, ResolvedComponent,
     api::{Role, Stored, Strings},
     labels, plan, syntax,
 };
@@ -13,26 +13,26 @@ pub type Entry = (&'static str, Option<String>);
 
 /// What has to change in an object's metadata.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct MetadataChanges {
     pub labels: Vec<Entry>,
     pub annotations: Vec<Entry>,
     pub finalizer: Option<&'static str>,
 }
 
-impl Stamp {
+impl MetadataChanges {
     /// Empty for an object that is up to date, terminating, or not of a kind that is stamped.
-    pub fn of(object: &Fact, observed: &dyn Observed) -> Self {
+    pub fn of(object: &CachedObject, observed: &dyn Observed) -> Self {
         let role = |role: Role| format!("{role:?}");
         match object {
-            Fact::Component(component) if component.unreadable().is_none() => {
-                let subject = Subject::new(component, observed);
+            CachedObject::Component(component) if component.unreadable().is_none() => {
+                let resolved = ResolvedComponent::new(component, observed);
                 // A name from `generateName` is not known yet when the webhook mutates.
                 let outline =
-                    if component.name().is_empty() { plan::Outline::default() } else { plan::outline(&subject) };
+                    if component.name().is_empty() { plan::Outline::default() } else { plan::outline(&resolved) };
                 let labels = vec![
                     (labels::TEMPLATE, Some(component.spec.template.clone())),
-                    (labels::CATEGORY, subject.category().map(str::to_owned)),
-                    (labels::ROLE, subject.role().map(role)),
+                    (labels::CATEGORY, resolved.category().map(str::to_owned)),
+                    (labels::ROLE, resolved.role().map(role)),
                     (labels::STACK, Some(component.namespace().to_owned())),
                 ];
                 // What cannot be told now is left as it is.
@@ -45,13 +45,13 @@ impl Stamp {
                 }
                 Self { labels, annotations, finalizer: Some(labels::COMPONENT_FINALIZER) }.lacking(&component.metadata)
             }
-            Fact::Template(blueprint) if blueprint.template.unreadable().is_none() => {
-                let spec = &blueprint.template.spec;
+            CachedObject::Template(compiled) if compiled.template.unreadable().is_none() => {
+                let spec = &compiled.template.spec;
                 let labels = vec![(labels::CATEGORY, spec.category.clone()), (labels::ROLE, Some(role(spec.role)))];
                 Self { labels, finalizer: Some(labels::TEMPLATE_FINALIZER), ..Self::default() }
-                    .lacking(&blueprint.template.metadata)
+                    .lacking(&compiled.template.metadata)
             }
-            Fact::Stack(stack) => {
+            CachedObject::Stack(stack) => {
                 let labels = vec![(labels::STACK, Some(stack.name().to_owned()))];
                 Self { labels, finalizer: Some(labels::STACK_FINALIZER), ..Self::default() }.lacking(&stack.metadata)
             }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use crate::{
-    Blueprint, Cause, Id, Kind, Observed, Path, Problem,
+    Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
     api::{Component, Role, Stack, Stored, VariableType, VersionSet},
 };
 
-pub struct Subject<'a> {
+pub struct ResolvedComponent<'a> {
     pub component: &'a Component,
     pub id: Id,
-    pub template: Option<Arc<Blueprint>>,
+    pub template: Option<Arc<CompiledTemplate>>,
     pub stack: Option<Arc<Stack>>,
     pub version_set: Option<Arc<VersionSet>>,
     pub observed: &'a dyn Observed,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> ResolvedComponent<'a> {
     pub fn new(component: &'a Component, observed: &'a dyn Observed) -> Self {
         let stack = observed.stack(component.namespace());
         let versions_from = stack.as_ref().and_then(|stack| stack.spec.versions_from.as_deref());
@@ -33,12 +33,12 @@ impl<'a> Subject<'a> {
     /// Takes this Template, such as an earlier revision, in place of the one that is stored. Where the Component may
     /// run and how it may be exposed still come from the stored one.
     #[must_use]
-    pub fn with_template(self, template: Arc<Blueprint>) -> Self {
+    pub fn with_template(self, template: Arc<CompiledTemplate>) -> Self {
         Self { template: Some(template), ..self }
     }
 
     fn readable_template(&self) -> Option<&crate::api::Template> {
-        self.template.as_ref().map(|blueprint| &blueprint.template).filter(|template| template.unreadable().is_none())
+        self.template.as_ref().map(|compiled| &compiled.template).filter(|template| template.unreadable().is_none())
     }
 
     /// The Template's role, or without one, the role that was last recorded.
@@ -153,8 +153,8 @@ mod tests {
                 .with(&format!("{{kind: Stack, metadata: {{name: shop}}, spec: {{{stack}}}}}"))
                 .with(&format!("{{kind: VersionSet, metadata: {{name: set}}, spec: {set}}}"));
             let component = world.component("web");
-            let subject = Subject::new(&component, world.observed());
-            let version = subject.version().map(Option::unwrap).map_err(|problem| problem.cause);
+            let resolved = ResolvedComponent::new(&component, world.observed());
+            let version = resolved.version().map(Option::unwrap).map_err(|problem| problem.cause);
             assert_eq!(version, expected, "{role} {own} {stack} {set}");
         }
     }
@@ -172,7 +172,7 @@ mod tests {
                 "{{kind: Component, metadata: {{name: web}}, status: {{dependsOn: [recorded], {role}}}, \
                  spec: {{template: t, dependsOn: [listed], variables: {{db: wired}}}}}}"
             ));
-            assert_eq!(Subject::new(&world.component("web"), world.observed()).depends_on(), expected);
+            assert_eq!(ResolvedComponent::new(&world.component("web"), world.observed()).depends_on(), expected);
         }
     }
 }

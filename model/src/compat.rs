@@ -1,0 +1,86 @@
+//! The former names of what has been renamed or moved. Each is exported where it used to be.
+
+#![allow(deprecated, reason = "the former names refer to each other")]
+
+use k8s_openapi::api::apps::v1::Deployment;
+
+use crate::{
+    CachedObject, CompiledTemplate, Plan, ResolvedComponent, admission,
+    api::ComponentStatus,
+    decide::{self, force, reload::HashKey},
+    observed::{LiveChild, ReleaseSnapshot, WorkloadStatus},
+    plan::{Child, GeneratedKey, Reference},
+};
+
+#[deprecated(note = "use `CompiledTemplate`")]
+pub type Blueprint = CompiledTemplate;
+
+#[deprecated(note = "use `ResolvedComponent`")]
+pub type Subject<'a> = ResolvedComponent<'a>;
+
+#[deprecated(note = "use `CachedObject`")]
+pub type Fact = CachedObject;
+
+#[deprecated(note = "use `LiveChild`")]
+pub type Existing = LiveChild;
+
+#[deprecated(note = "use `ReleaseSnapshot`")]
+pub type Revision = ReleaseSnapshot;
+
+#[deprecated(note = "use `WorkloadStatus`")]
+pub type Rollout = WorkloadStatus;
+
+#[deprecated(note = "use `ForcedUpgrades`")]
+pub type ForceRollout<'a> = force::ForcedUpgrades<'a>;
+
+#[deprecated(note = "use `ReleaseState`")]
+pub type Standing = force::ReleaseState;
+
+#[deprecated(note = "use `GeneratedKey`")]
+pub type Recipe = GeneratedKey;
+
+#[deprecated(note = "use `DesiredReplicas`")]
+pub type Wish = decide::scale::DesiredReplicas;
+
+#[deprecated(note = "use the module `metadata`")]
+pub mod stamp {
+    pub use crate::metadata::Entry;
+
+    #[deprecated(note = "use `metadata::MetadataChanges`")]
+    pub type Stamp = crate::metadata::MetadataChanges;
+}
+
+impl LiveChild {
+    #[deprecated(note = "use `workload`")]
+    pub fn rollout(&self) -> Option<&WorkloadStatus> {
+        self.workload()
+    }
+}
+
+impl admission::Impact {
+    #[deprecated(note = "use `take_dry_runs`")]
+    pub fn take_trials(&mut self) -> Vec<Vec<crate::Id>> {
+        self.take_dry_runs()
+    }
+}
+
+#[deprecated(note = "use `preflight_deployment`")]
+pub fn trial(resolved: &ResolvedComponent<'_>, plan: Plan) -> Option<Box<Deployment>> {
+    admission::preflight_deployment(resolved, plan)
+}
+
+#[deprecated(note = "use `add_restart_hashes`")]
+pub fn seal(
+    child: &mut Child,
+    plan: &Plan,
+    key: &HashKey,
+    sources: &[(&Reference, Option<String>)],
+    live: Option<&WorkloadStatus>,
+) {
+    decide::reload::add_restart_hashes(child, plan, key, sources, live);
+}
+
+#[deprecated(note = "use `base_status`")]
+pub fn facts(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
+    decide::readiness::base_status(resolved)
+}
