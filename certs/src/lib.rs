@@ -8,22 +8,14 @@
 
 pub mod cert_manager;
 
-#[cfg(feature = "serving")]
 mod authority;
-#[cfg(feature = "serving")]
 mod bundle;
-#[cfg(feature = "serving")]
 mod error;
-#[cfg(feature = "serving")]
 mod files;
-#[cfg(feature = "serving")]
 mod managed;
-#[cfg(feature = "serving")]
 mod rotation;
-#[cfg(feature = "serving")]
 mod serving;
 
-#[cfg(feature = "serving")]
 pub use self::{
     error::Error,
     files::Files,

@@ -23,6 +23,7 @@ pub mod overview;
 pub mod plan;
 pub mod problem;
 pub mod quantity;
+mod record;
 pub mod release;
 mod resolved;
 pub mod syntax;

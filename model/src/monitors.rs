@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    Cause, Path, Problem,
-    api::{self, Operator, Selector, Strings, WorkloadMonitorSpec},
+    Cause, Path, Problem, Problems,
+    api::{self, Operator, Selector, Stored, Strings, WorkloadMonitor, WorkloadMonitorSpec},
     field::{self, Compiler, Field, Fields, Renderer},
     language::{Shape, Text},
     syntax,
@@ -301,4 +301,23 @@ fn items(text: &str) -> Result<Vec<(Value, Value)>, String> {
         Some(Value::Object(entries)) => Ok(entries.into_iter().map(|(key, item)| (key.into(), item)).collect()),
         _ => Err(NO_COLLECTION.to_owned()),
     }
+}
+
+/// What is wrong with a WorkloadMonitor itself, whoever made it.
+pub(crate) fn check(monitor: &WorkloadMonitor) -> Problems {
+    if let Some(problem) = monitor.unreadable() {
+        return problem.clone().into();
+    }
+    let mut problems = Problems::default();
+    let spec = &monitor.spec;
+    if spec.selector.is_empty() {
+        problems.invalid("spec.selector", "is empty and would select every pod; give the labels of the pods to count");
+    }
+    spec.selector.check(&Path::new("spec.selector"), &mut problems);
+    for (field, count) in [("spec.replicas", spec.replicas), ("spec.minReplicas", spec.min_replicas)] {
+        if let Some(count) = count.filter(|count| *count < 0) {
+            problems.invalid(field, format!("is {count}; use 0 or more"));
+        }
+    }
+    problems
 }

@@ -17,8 +17,29 @@ const BINARY: Layers = &[
     &["cli"],
 ];
 
+const MODEL: Layers = &[
+    &["bulk", "kind", "labels", "wording", "yaml"],
+    &["problem", "quantity", "syntax"],
+    &["api"],
+    &["language"],
+    &["field"],
+    &["monitors", "record", "workload"],
+    &["template"],
+    &["observed"],
+    &["resolved"],
+    &["plan"],
+    &["metadata", "release"],
+    &["decide"],
+    &["admission"],
+    &["explain", "overview"],
+];
+
+/// The modules that stand outside the layers. `compat` holds former names, which each module exports where they used
+/// to be. `world` is compiled only for tests.
+const EXEMPT: [&str; 2] = ["compat", "world"];
+
 /// Each crate's root file, and its layers.
-const CRATES: &[(&str, Layers)] = &[("src/main.rs", BINARY)];
+const CRATES: &[(&str, Layers)] = &[("src/main.rs", BINARY), ("model/src/lib.rs", MODEL)];
 
 #[test]
 fn each_module_uses_only_the_layers_below_it() {
@@ -26,12 +47,18 @@ fn each_module_uses_only_the_layers_below_it() {
     for (root, layers) in CRATES {
         let layer_of = |module: &str| layers.iter().position(|layer| layer.contains(&module));
         for (module, used) in uses_by_module(&Path::new(env!("CARGO_MANIFEST_DIR")).join(root)) {
+            if EXEMPT.contains(&module.as_str()) {
+                continue;
+            }
             let Some(own_layer) = layer_of(&module) else {
                 faults.push(format!("{root}: {module} is in no layer"));
                 continue;
             };
             for other in used {
-                if other != module && layer_of(&other).is_none_or(|layer| layer >= own_layer) {
+                if other == module || EXEMPT.contains(&other.as_str()) {
+                    continue;
+                }
+                if layer_of(&other).is_none_or(|layer| layer >= own_layer) {
                     faults.push(format!("{root}: {module} uses {other}, which is not in a layer below it"));
                 }
             }

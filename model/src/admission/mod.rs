@@ -25,7 +25,7 @@ pub use crate::compat::trial;
 use crate::{
     CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Plan, Problem, Problems,
     api::{Stored, WorkloadMonitor},
-    labels,
+    labels, monitors,
     observed::State,
 };
 
@@ -108,19 +108,5 @@ fn changed_deployment<'a>(plan: &'a Plan, previous: Option<&Plan>) -> Option<&'a
 }
 
 pub fn check_monitor(monitor: &WorkloadMonitor) -> Problems {
-    if let Some(problem) = monitor.unreadable() {
-        return problem.clone().into();
-    }
-    let mut problems = Problems::default();
-    let spec = &monitor.spec;
-    if spec.selector.is_empty() {
-        problems.invalid("spec.selector", "is empty and would select every pod; give the labels of the pods to count");
-    }
-    spec.selector.check(&Path::new("spec.selector"), &mut problems);
-    for (field, count) in [("spec.replicas", spec.replicas), ("spec.minReplicas", spec.min_replicas)] {
-        if let Some(count) = count.filter(|count| *count < 0) {
-            problems.invalid(field, format!("is {count}; use 0 or more"));
-        }
-    }
-    problems
+    monitors::check(monitor)
 }

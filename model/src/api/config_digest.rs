@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Selector, Unreadable, conditions_schema};
-use crate::{Id, Kind, observed::HelmRelease, wording::quoted};
+use crate::{Id, Kind, wording::quoted};
 
 /// The configuration to follow, and the releases to force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -44,14 +44,6 @@ impl ConfigDigestSpec {
         let text = self.debounce.as_deref().unwrap_or("2s");
         let duration = text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
         duration.ok_or_else(|| format!("{} is not a duration; use one such as 0s, 500ms, 2s or 1m30s", quoted(text)))
-    }
-
-    pub fn targets(&self, release: &HelmRelease) -> bool {
-        self.targets.iter().any(|target| {
-            target.namespace.as_deref().is_none_or(|namespace| namespace == &*release.id.namespace)
-                && target.name.as_deref().is_none_or(|name| name == &*release.id.name)
-                && target.selector.as_ref().is_none_or(|selector| selector.matches(|key| release.label(key)))
-        })
     }
 }
 

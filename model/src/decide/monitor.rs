@@ -2,14 +2,14 @@
 
 use crate::{
     Observed,
-    admission::check_monitor,
     api::{Health, Reason, Stored, WorkloadMonitor, WorkloadMonitorStatus},
+    monitors,
     wording::{count, some_of},
 };
 
 pub fn status(monitor: &WorkloadMonitor, observed: &dyn Observed) -> (WorkloadMonitorStatus, Health) {
     let mut status = WorkloadMonitorStatus { observed_generation: monitor.generation(), ..Default::default() };
-    let problems = check_monitor(monitor);
+    let problems = monitors::check(monitor);
     if problems.refuses() {
         return (status, Reason::Invalid.stalled(some_of(problems.refusals(), "; ")));
     }

@@ -5,7 +5,7 @@ pub use crate::compat::Wish;
 use crate::{
     Kind, Plan, ResolvedComponent,
     observed::{Query, State, WorkloadStatus},
-    plan::single_node,
+    template::storage::single_node,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

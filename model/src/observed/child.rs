@@ -10,7 +10,7 @@ use super::{Fingerprint, Id, Install, Kind, Manager};
 use crate::{
     api::{AccessMode, Stored, Strings, WorkloadMonitor},
     labels,
-    plan::Record,
+    record::Record,
     workload::{self, Condition, Stuck, WorkloadStatus},
 };
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{Id, Kind};
 use crate::{
     Cause, Path, Problem,
-    api::{SourceKind, Strings},
+    api::{ConfigDigestSpec, SourceKind, Strings},
     labels,
 };
 
@@ -350,6 +350,17 @@ impl HelmRelease {
 
     pub fn awaits_dependency(&self) -> bool {
         self.ready() == ("False", "DependencyNotReady")
+    }
+}
+
+impl ConfigDigestSpec {
+    /// Whether any of its `targets` matches this HelmRelease.
+    pub fn targets(&self, release: &HelmRelease) -> bool {
+        self.targets.iter().any(|target| {
+            target.namespace.as_deref().is_none_or(|namespace| namespace == &*release.id.namespace)
+                && target.name.as_deref().is_none_or(|name| name == &*release.id.name)
+                && target.selector.as_ref().is_none_or(|selector| selector.matches(|key| release.label(key)))
+        })
     }
 }
 

@@ -11,9 +11,8 @@ use k8s_openapi::{
 };
 use kube::{Resource, core::DynamicObject};
 use serde::Serialize;
-use stackgate_certs::cert_manager::certificate::Certificate;
 
-use super::Record;
+use super::{Certificate, Record};
 use crate::{
     Id, Kind,
     api::{Strings, WorkloadMonitor},

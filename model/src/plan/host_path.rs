@@ -8,11 +8,9 @@ use k8s_openapi::api::core::v1::{
 use super::{
     Child, Inputs, Object,
     claim::{mode_names, storage},
-    storage::single_node,
 };
 use crate::{
     CachedObject, Id, Kind,
-    api::Storage,
     observed::{Claim, HOSTNAME, Query, State},
 };
 
@@ -44,17 +42,6 @@ pub(super) fn binding_reminder(inputs: &Inputs<'_>, volume: &str) -> Option<(Str
     }
     let volume = inputs.observed.child(inputs.id, &id(inputs.id, volume))?;
     Some((VOLUME_VERSION.to_owned(), volume.resource_version.clone()))
-}
-
-/// Why a volume cannot be a `hostPath`, as the field at fault and the fix.
-pub(super) fn fault(declared: &Storage, class: bool) -> Option<(&'static str, &'static str)> {
-    if !declared.retain {
-        Some(("retain", "Stackgate never erases a hostPath, so it requires `retain`; leave that true"))
-    } else if !single_node(&declared.access_modes) {
-        Some(("accessModes", "a hostPath is on one node; use ReadWriteOnce"))
-    } else {
-        class.then_some(("storageClassName", "a hostPath has no StorageClass; set only one of the two"))
-    }
 }
 
 /// The PersistentVolume for a claim. One that exists keeps its directory and its node.

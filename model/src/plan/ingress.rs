@@ -4,36 +4,19 @@ use k8s_openapi::api::networking::v1::{
     HTTPIngressPath, HTTPIngressRuleValue, Ingress, IngressBackend, IngressRule, IngressServiceBackend, IngressSpec,
     IngressTLS, ServiceBackendPort,
 };
-use stackgate_certs::cert_manager::certificate::{
-    Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec,
-};
 
 use super::{
-    Child, Inputs, Object,
+    Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec, Child, Inputs, Object,
     child::ownership,
     service::{Ports, check_exposure},
 };
 use crate::{
     Kind, Path, Problems,
-    api::{Component, Exposure, IssuerRef, Runtime},
-    field::{Compiler, Fields, Renderer},
+    api::{Component, Exposure, IssuerRef},
+    field::Renderer,
     syntax,
     wording::quoted,
 };
-
-#[derive(Debug)]
-pub(super) struct Template {
-    annotations: Fields,
-}
-
-impl Template {
-    pub fn compile(runtime: &Runtime, compiler: &mut Compiler) -> Self {
-        Self {
-            annotations: compiler
-                .annotations(&Path::new("spec.runtime.ingressAnnotations"), &runtime.ingress_annotations),
-        }
-    }
-}
 
 fn host(text: &str) -> Result<(), String> {
     let name = text.strip_prefix("*.").unwrap_or(text);
@@ -124,8 +107,7 @@ fn certificate(inputs: &Inputs<'_>, name: &str, host: &str, issuer: &IssuerRef) 
         secret_name: name.to_owned(),
         dns_names: Some(vec![host.to_owned()]),
         issuer_ref: CertificateIssuerRef { group, kind, name: issuer },
-        secret_template: Some(CertificateSecretTemplate { labels, annotations: None }),
-        ..CertificateSpec::default()
+        secret_template: Some(CertificateSecretTemplate { labels }),
     };
     inputs.child(name, Object::Certificate(Box::new(Certificate::new(name, spec))))
 }

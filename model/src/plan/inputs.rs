@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Child, CompiledRuntime, Object};
+use super::{Child, Object};
 use crate::{
     Cause, CompiledTemplate, Id, Kind, Observed, Problem, ResolvedComponent,
     api::{Component, Runtime, Stored, Strings, TemplateSpec},
     labels,
     observed::Query,
+    template::CompiledRuntime,
     wording,
 };
 

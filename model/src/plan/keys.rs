@@ -1,25 +1,20 @@
 //! `keys`: secrets that are made once, or brought along.
 
-use std::collections::BTreeSet;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
 use serde::Serialize;
 
 use super::{
-    Child, ExistingData, Inputs, Object, Record, config::env_name, existing_data::RecordedKey, host_path,
-    names::labels_of, storage::Volume,
+    Child, ExistingData, Inputs, Object, Record, existing_data::RecordedKey, host_path, names::labels_of,
+    storage::Volume,
 };
 use crate::{
     Cause, Id, Kind, Path, Problems,
-    api::{Component, Key, KeyFormat, Stored, TemplateSpec},
+    api::{Component, Key, KeyFormat, Stored},
     syntax,
+    template::config::env_name,
     wording::suggest,
 };
-
-/// The suffixes of the Component's other Secrets.
-const RESERVED: [&str; 3] = ["env", "config", "tls"];
-const LONGEST: i32 = 4096;
 
 /// Where a key comes from. The plan never holds its value.
 #[derive(Clone, Debug)]
@@ -70,38 +65,6 @@ pub(super) fn locate(key: &Key, component: &Component) -> Location {
     Location {
         secret: brought.map_or_else(|| format!("{}-{}", component.name(), key.name), |secret| secret.name.clone()),
         key: brought.and_then(|secret| secret.key.as_deref()).unwrap_or(key.entry()).to_owned(),
-    }
-}
-
-pub(super) fn check(spec: &TemplateSpec, problems: &mut Problems) {
-    let mut names = BTreeSet::new();
-    let mut variables = BTreeSet::new();
-    let config = spec.config.iter().filter(|config| config.env).flat_map(|config| config.defaults.keys());
-    variables.extend(config.map(|key| env_name(key)));
-    let own_env = spec.runtime.as_ref().and_then(|runtime| runtime.pod["containers"][0]["env"].as_array());
-    variables.extend(own_env.into_iter().flatten().filter_map(|variable| variable["name"].as_str()).map(str::to_owned));
-    for (index, key) in spec.keys.iter().enumerate() {
-        let at = Path::new("spec.keys").index(index);
-        problems.check(at.field("name"), syntax::dns_label(&key.name));
-        if RESERVED.contains(&key.name.as_str()) {
-            problems.invalid(
-                at.field("name"),
-                format!("{:?} is reserved, as are env, config and tls; choose another", key.name),
-            );
-        } else if !names.insert(&key.name) {
-            problems.invalid(at.field("name"), format!("another key is called {:?}; give each its own name", key.name));
-        }
-        problems.check(at.field("key"), key.key.as_deref().map_or(Ok(()), syntax::data_key));
-        if let Some(env) = &key.env {
-            problems.check(at.field("env"), syntax::env_name(env));
-            if !variables.insert(env.clone()) {
-                problems
-                    .invalid(at.field("env"), format!("{env} is also set by `env`, config or another key; keep one"));
-            }
-        }
-        if let Some(length) = key.length.filter(|length| !(1..=LONGEST).contains(length)) {
-            problems.invalid(at.field("length"), format!("is {length}; use 1 to {LONGEST}"));
-        }
     }
 }
 

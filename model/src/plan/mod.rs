@@ -1,14 +1,14 @@
 //! The one function that decides what a Component means.
 //!
-//! Each topic has a file with both of its halves: what is checked once in a Template, and what is rendered for a
-//! Component. A step is a function of the [`Inputs`] and of earlier steps' results. It adds what it finds wrong to the
+//! Each topic has a file, which renders for a Component what the file of the same name in `template` has compiled.
+//! A step is a function of the [`Inputs`] and of earlier steps' results. It adds what it finds wrong to the
 //! `Problems`, or for a template string to the `Renderer`, and planning goes on so that all are reported at once.
 
 mod blame;
 mod borrowed_keys;
+mod certificate;
 mod child;
 mod claim;
-mod compiled;
 mod config;
 mod dependencies;
 mod deployment;
@@ -35,21 +35,19 @@ mod tests;
 mod variables;
 
 pub use blame::blame;
+pub use certificate::{Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec};
 pub use child::{Child, ChildRole, Object, Stage};
-pub(crate) use compiled::CompiledRuntime;
 pub(crate) use dependencies::absent;
 use existing_data::ExistingData;
 use inputs::Inputs;
 use k8s_openapi::api::apps::v1::Deployment;
 pub use keys::GeneratedKey;
-pub use mounts::Mount;
 pub use names::claimants;
-pub use record::Record;
 pub use references::Reference;
-pub(crate) use storage::single_node;
 
 #[allow(deprecated)]
 pub use crate::compat::Recipe;
+pub use crate::record::{Mount, Record};
 use crate::{
     Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},

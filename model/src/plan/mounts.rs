@@ -1,21 +1,9 @@
 //! Where containers find a volume. An application that looks elsewhere starts empty, although no data is deleted.
 
 use k8s_openapi::api::core::v1::{PodSpec, VolumeMount};
-use serde::{Deserialize, Serialize};
 
-use super::{Inputs, Plan, host_path, pod_template::containers, scope::Unresolved, storage::Volume};
-use crate::{Cause, Id, Kind, Problems};
-
-/// One container's mount of a volume, as the volume's record keeps it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Mount {
-    pub container: String,
-    pub path: String,
-    /// The `subPath` or `subPathExpr`.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub sub_path: String,
-}
+use super::{Inputs, Mount, Plan, host_path, scope::Unresolved, storage::Volume};
+use crate::{Cause, Id, Kind, Problems, template::pod_template::containers};
 
 impl Mount {
     fn new(container: &str, mount: &VolumeMount) -> Self {

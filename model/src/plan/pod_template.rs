@@ -8,44 +8,15 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{Inputs, child::ownership, pod_checks};
+use super::{Inputs, child::ownership};
 use crate::{
-    Path,
-    api::{Runtime, TemplateSpec},
-    field::{Compiler, Fields, Renderer},
+    field::Renderer,
     labels,
-    language::Pod,
+    template::pod_template::{CONFIG, containers},
 };
 
-/// The name of the volume that holds the config files.
-pub(super) const CONFIG: &str = "config";
 /// Stands for the HMAC of secret config, whose key only the controller has.
 const HASH_PLACEHOLDER: &str = "<made in the cluster>";
-
-#[derive(Debug)]
-pub(super) struct Template {
-    pub spec: Pod,
-    labels: Fields,
-    annotations: Fields,
-}
-
-impl Template {
-    pub fn compile(template: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
-        let at = Path::new("spec.runtime");
-        pod_checks::check_template(template, runtime, &mut compiler.problems);
-        let labels = compiler.labels(&at.field("labels"), &runtime.labels);
-        let annotations = compiler.annotations(&at.field("annotations"), &runtime.annotations);
-        let spec = match Pod::compile(&runtime.pod, &at.field("pod"), &compiler.shape) {
-            Ok(spec) => spec,
-            Err(problems) => {
-                compiler.problems.extend(problems);
-                return None;
-            }
-        };
-        compiler.reads.extend(spec.inputs_at(&Path::default()).into_iter().map(|input| (at.field("pod"), input)));
-        Some(Self { spec, labels, annotations })
-    }
-}
 
 /// The result has no `spec` if that cannot be rendered. The renderer then has the failures.
 pub(super) fn render(
@@ -107,15 +78,6 @@ fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, key_env: Vec<EnvVar>) -> PodSpec 
         pod.volumes.get_or_insert_default().push(claim_volume(&volume.name, inputs.child_name(&volume.name)));
     }
     pod
-}
-
-/// The containers and then the init containers, each with its place in the pod.
-pub(super) fn containers(pod: &PodSpec) -> impl Iterator<Item = (Path, &Container)> {
-    let lists =
-        [("containers", &pod.containers[..]), ("initContainers", pod.init_containers.as_deref().unwrap_or_default())];
-    lists
-        .into_iter()
-        .flat_map(|(list, all)| all.iter().enumerate().map(move |(index, one)| (Path::new(list).index(index), one)))
 }
 
 /// A mount that the Template makes itself, say with a `subPath`, is left as it is.

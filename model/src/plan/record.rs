@@ -1,40 +1,10 @@
-//! What data was made with. Children carry it in an annotation, so that it lasts as long as the data does.
+//! The [`Record`] that the children are to carry, and what the existing records demand of a Component.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{
-    ExistingData, GeneratedKey, Inputs, Mount, Plan,
-    variables::{Variables, magnitude},
-};
-use crate::{Cause, Id, Path, Problems, api::Strings};
-
-/// Stored with users' data: fields may be added, and never change their meaning.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Record {
-    pub template: String,
-    /// Whether the object outlives its Component.
-    pub retained: bool,
-    /// The entry of each generated key, by the key's name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub keys: Strings,
-    /// The Secret of each key that the Component brings along, by the key's name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub brought: Strings,
-    /// The immutable variables. A long value is kept as `sha256:<hex>` of its JSON.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub immutable: BTreeMap<String, Value>,
-    /// The digests of those that feed secret config. A digest allows guessing, so only Secrets carry these.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub secret: BTreeMap<String, Value>,
-    /// On a volume: where the pods mount it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mounts: Vec<Mount>,
-}
+use super::{ExistingData, GeneratedKey, Inputs, Plan, Record, variables::Variables};
+use crate::{Cause, Id, Path, Problems, template::variables::magnitude};
 
 fn digest(value: &Value) -> Value {
     format!("sha256:{}", hex::encode(Sha256::digest(value.to_string()))).into()

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PodSpec;
 
-use super::{Child, pod_template::containers};
-use crate::{Id, Kind, syntax};
+use super::Child;
+use crate::{Id, Kind, syntax, template::pod_template::containers};
 
 /// A ConfigMap or Secret that pods read.
 #[derive(Clone, Debug, PartialEq, Eq)]

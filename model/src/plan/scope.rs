@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     Cause, Path, Problems, ResolvedComponent,
-    api::{Stored, Strings, TemplateSpec, Variable, VariableType},
+    api::{Stored, Strings, VariableType},
     field::Renderer,
-    language::{Scope, Shape},
+    language::Scope,
 };
 
 /// A port may be made from another Component's, and that one from a third's. So many are followed for one variable.
@@ -40,6 +40,7 @@ impl Unresolved {
     }
 }
 
+/// A field that is added here must be added to `template::scope` too.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Root<'a> {
@@ -68,33 +69,6 @@ struct SiblingView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<u16>,
     keys: BTreeMap<&'a str, keys::Location>,
-}
-
-fn fields<const N: usize>(fields: [(&str, Shape); N]) -> Shape {
-    Shape::Fields(fields.into_iter().map(|(name, shape)| (name.to_owned(), shape)).collect())
-}
-
-/// The views above, for the static check. The Service adds `.Port` and `.TargetPort`.
-pub(super) fn shape(spec: &TemplateSpec) -> Shape {
-    use Shape::{Any, List, Map, Scalar};
-    let variable = |variable: &Variable| match (variable.type_, variable.items.map(|items| items.0)) {
-        (VariableType::Object, _) => Map(Box::new(Any)),
-        (VariableType::Array, None | Some(VariableType::Object)) => List(Box::new(Any)),
-        (VariableType::Array, Some(_)) => List(Box::new(Scalar)),
-        (VariableType::Component, _) => {
-            let key = fields([("Secret", Scalar), ("Key", Scalar)]);
-            fields([("Name", Scalar), ("Port", Scalar), ("Keys", Map(Box::new(key)))])
-        }
-        _ => Scalar,
-    };
-    let variables = spec.variables.iter().map(|(name, declared)| (name.clone(), variable(declared))).collect();
-    fields([
-        ("Name", Scalar),
-        ("Namespace", Scalar),
-        ("Version", Scalar),
-        ("Variables", Shape::Fields(variables)),
-        ("Stack", fields([("Name", Scalar), ("Debug", Scalar), ("Dev", Scalar), ("Variables", Map(Box::new(Scalar)))])),
-    ])
 }
 
 /// All that template strings can read, but for the ports.

@@ -1,26 +1,18 @@
 //! `storage`: the volumes that a Template declares, as a Component asks for them.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::PodSpec;
 
-use super::{ExistingData, Inputs, Mount, host_path, mounts, pod_checks::mount_path};
+use super::{ExistingData, Inputs, Mount, mounts};
 use crate::{
     Cause, Kind, Path, Problems,
-    api::{AccessMode, Component, Storage, TemplateSpec},
-    field::{self, Compiler, Field, Renderer},
-    quantity::Amount,
-    syntax,
-    wording::{quoted, suggest},
+    api::{AccessMode, Component},
+    field::Renderer,
+    template::{
+        host_path,
+        storage::{Template, single_node, size},
+    },
+    wording::suggest,
 };
-
-#[derive(Debug)]
-pub(super) struct Template {
-    declared: Storage,
-    size: Option<Field<String>>,
-    class: Option<Field<String>>,
-    host_path: Option<Field<bool>>,
-}
 
 /// A volume as the Component asks for it.
 #[derive(Clone, Debug)]
@@ -40,66 +32,6 @@ pub(super) struct Volume {
 impl Volume {
     pub fn single_node(&self) -> bool {
         self.host_path || single_node(&self.access_modes)
-    }
-}
-
-pub(crate) fn single_node(modes: &[AccessMode]) -> bool {
-    let read_only = !modes.is_empty() && modes.iter().all(|mode| *mode == AccessMode::ReadOnlyMany);
-    !read_only && !modes.contains(&AccessMode::ReadWriteMany)
-}
-
-fn size(text: &str) -> Result<String, String> {
-    if Amount::parse(text)? <= Amount::ZERO {
-        return Err(format!("{} is no size for a volume; use one like 1Gi", quoted(text)));
-    }
-    Ok(text.to_owned())
-}
-
-impl Template {
-    pub fn compile(spec: &TemplateSpec, compiler: &mut Compiler) -> Vec<Self> {
-        let mut names = BTreeSet::new();
-        let mut mounts: BTreeSet<&str> = spec.config.iter().filter_map(|config| config.mount_path.as_deref()).collect();
-        let mut compiled = Vec::new();
-        for (index, declared) in spec.storage.iter().enumerate() {
-            let at = Path::new("spec.storage").index(index);
-            let template = Self {
-                declared: declared.clone(),
-                size: declared.size.as_ref().map(|source| compiler.field(at.field("size"), &source.0, size)),
-                class: compiler.optional(
-                    at.field("storageClassName"),
-                    declared.storage_class_name.as_ref(),
-                    field::name,
-                ),
-                host_path: compiler.optional(at.field("hostPath"), declared.host_path.as_ref(), field::flag),
-            };
-            let problems = &mut compiler.problems;
-            problems.check(at.field("name"), syntax::dns_label(&declared.name));
-            if declared.name == "config" {
-                problems.invalid(at.field("name"), "\"config\" is reserved for the config files; choose another name");
-            } else if !names.insert(&declared.name) {
-                problems.invalid(at.field("name"), "another volume has this name; give each its own");
-            }
-            if let Some(path) = &declared.mount_path {
-                problems.check(at.field("mountPath"), mount_path(path));
-                if !mounts.insert(path) {
-                    problems.invalid(
-                        at.field("mountPath"),
-                        "the config or another volume is mounted there; choose another",
-                    );
-                }
-            }
-            if declared.access_modes.len() > 1 && declared.access_modes.contains(&AccessMode::ReadWriteOncePod) {
-                problems.invalid(at.field("accessModes"), "ReadWriteOncePod must stand alone; remove the others");
-            }
-            let class = template.class.as_ref().and_then(Field::constant).is_some();
-            if template.host_path.as_ref().and_then(Field::constant) == Some(true)
-                && let Some((field, message)) = host_path::fault(declared, class)
-            {
-                problems.add(Cause::Storage, at.field(field), message);
-            }
-            compiled.push(template);
-        }
-        compiled
     }
 }
 

@@ -14,7 +14,6 @@ use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 pub(crate) use defaults::check as check_defaults;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use target_namespace::{EVIDENCE_KINDS, needs_evidence, was_installed_by};
-pub(crate) use template::compile;
 pub use template::matching;
 pub use values::Contents;
 

@@ -1,6 +1,26 @@
 //! A Template, checked and compiled once for all who use it.
+//!
+//! Each topic has a file here for what is checked without a Component. The file of the same name in `plan` renders it.
+
+mod compiled;
+pub(crate) mod config;
+mod deployment;
+mod disruption_budget;
+pub(crate) mod host_path;
+mod ingress;
+mod keys;
+pub(crate) mod pod_checks;
+pub(crate) mod pod_template;
+mod release;
+mod scope;
+pub(crate) mod service;
+mod service_account;
+pub(crate) mod storage;
+pub(crate) mod variables;
 
 use std::collections::BTreeMap;
+
+pub(crate) use compiled::CompiledRuntime;
 
 use crate::{
     Path, Problems,
@@ -8,7 +28,6 @@ use crate::{
     field::Compiler,
     language::Shape,
     monitors::Monitors,
-    plan::CompiledRuntime,
     syntax,
 };
 
@@ -40,7 +59,7 @@ impl CompiledTemplate {
             (Some(runtime), None) => {
                 CompiledRuntime::compile(spec, runtime, &mut compiler).map(Box::new).map(Body::Runtime)
             }
-            (None, Some(release)) => Some(Body::Release(crate::release::compile(spec, release, &mut compiler))),
+            (None, Some(release)) => Some(Body::Release(release::compile(spec, release, &mut compiler))),
             (None, None) => {
                 let message = "is missing; give `runtime` (for Components) or `release` (for Flux HelmReleases)";
                 compiler.problems.invalid("spec.runtime", message);

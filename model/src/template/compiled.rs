@@ -12,19 +12,19 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct CompiledRuntime {
-    pub(super) variables: variables::Rules,
-    pub(super) config: Option<config::Template>,
-    pub(super) storage: Vec<storage::Template>,
-    pub(super) service: service::Template,
-    pub(super) service_account: service_account::Template,
-    pub(super) pod: pod_template::Template,
-    pub(super) ingress: ingress::Template,
-    pub(crate) monitors: Monitors,
+    pub variables: variables::Rules,
+    pub config: Option<config::Template>,
+    pub storage: Vec<storage::Template>,
+    pub service: service::Template,
+    pub service_account: service_account::Template,
+    pub pod: pod_template::Template,
+    pub ingress: ingress::Template,
+    pub monitors: Monitors,
 }
 
 impl CompiledRuntime {
     /// Returns none if the pod does not compile. Every problem goes to the compiler.
-    pub(crate) fn compile(spec: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
+    pub(super) fn compile(spec: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
         compiler.shape = scope::shape(spec);
         // The Service comes first because it offers `.Port` to the rest.
         let service = service::Template::compile(runtime, compiler);

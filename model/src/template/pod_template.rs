@@ -1,0 +1,48 @@
+//! `runtime.pod`, with its labels and annotations.
+
+use k8s_openapi::api::core::v1::{Container, PodSpec};
+
+use super::pod_checks;
+use crate::{
+    Path,
+    api::{Runtime, TemplateSpec},
+    field::{Compiler, Fields},
+    language::Pod,
+};
+
+/// The name of the volume that holds the config files.
+pub(crate) const CONFIG: &str = "config";
+
+#[derive(Debug)]
+pub(crate) struct Template {
+    pub spec: Pod,
+    pub labels: Fields,
+    pub annotations: Fields,
+}
+
+impl Template {
+    pub fn compile(template: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
+        let at = Path::new("spec.runtime");
+        pod_checks::check_template(template, runtime, &mut compiler.problems);
+        let labels = compiler.labels(&at.field("labels"), &runtime.labels);
+        let annotations = compiler.annotations(&at.field("annotations"), &runtime.annotations);
+        let spec = match Pod::compile(&runtime.pod, &at.field("pod"), &compiler.shape) {
+            Ok(spec) => spec,
+            Err(problems) => {
+                compiler.problems.extend(problems);
+                return None;
+            }
+        };
+        compiler.reads.extend(spec.inputs_at(&Path::default()).into_iter().map(|input| (at.field("pod"), input)));
+        Some(Self { spec, labels, annotations })
+    }
+}
+
+/// The containers and then the init containers, each with its place in the pod.
+pub(crate) fn containers(pod: &PodSpec) -> impl Iterator<Item = (Path, &Container)> {
+    let lists =
+        [("containers", &pod.containers[..]), ("initContainers", pod.init_containers.as_deref().unwrap_or_default())];
+    lists
+        .into_iter()
+        .flat_map(|(list, all)| all.iter().enumerate().map(move |(index, one)| (Path::new(list).index(index), one)))
+}
