@@ -30,6 +30,10 @@ pub const ADMISSION: &str = "stackgate.dev/admission";
 pub const SKIP: &str = "stackgate.dev/skip";
 /// On a child: which fields were last applied, and for which Component.
 pub const APPLIED: &str = "stackgate.dev/applied";
+/// On a child: the name that it was applied under, which tells it from a copy.
+pub(crate) const APPLIED_NAME: &str = "stackgate.dev/applied-name";
+/// On a child: a short hash of the path of each field that was last applied.
+pub(crate) const APPLIED_FIELDS: &str = "stackgate.dev/applied-fields";
 /// On a child: the Template, keys and immutable values that its data was made with.
 pub const RECORD: &str = "stackgate.dev/record";
 /// On a claim: the size that its Component asks for.

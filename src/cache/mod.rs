@@ -65,6 +65,10 @@ impl Caches {
     pub fn start(client: &Client, namespace: &str, host_path_root: &str, registry: &mut Registry) -> Arc<Self> {
         let install = Install { namespace: namespace.to_owned(), host_path_root: host_path_root.to_owned() };
         let caches = Arc::new(Self::new(install));
+        for kind in Kind::ALL {
+            // A counter that first appears at one shows no increase, so each series starts at zero.
+            caches.failures.get_or_create(&[("kind", kind.name())]).inc_by(0);
+        }
         registry.register("stackgate_watch_failures", "Lists and watches that failed", caches.failures.clone());
         tokio::spawn(resync::run_reflectors(client.clone(), caches.clone()));
         caches

@@ -58,7 +58,7 @@ impl Reflector {
 
     /// Whether the kind comes from a CRD that may be installed or removed at any time.
     pub fn is_optional(self) -> bool {
-        matches!(self.kind, Kind::Certificate | Kind::HelmRelease)
+        self.kind.is_optional()
     }
 
     /// Never returns.

@@ -36,9 +36,9 @@ pub enum Error {
     #[error("{id} keeps being changed back by another controller or a mutating webhook")]
     Contended { id: Id, wait: Duration },
     #[error("the cluster refuses to {action} {id}: {}", status.message)]
-    Refused { action: &'static str, id: Id, status: Box<Status> },
+    Refused { action: &'static str, id: Id, status: Box<Status>, retry_in: Option<Duration> },
     #[error("cannot {action} {id}: {cause}")]
-    Failed { action: &'static str, id: Id, cause: String },
+    Failed { action: &'static str, id: Id, cause: String, retry_in: Option<Duration> },
 }
 
 impl Error {
@@ -53,8 +53,17 @@ impl Error {
         status.code == 422 && causes.any(|cause| !cause.field.is_empty())
     }
 
+    /// How long the write has to wait, if it was not even sent because it has been repeated too often.
+    pub fn retry_in(&self) -> Option<Duration> {
+        match self {
+            Self::Contended { wait, .. } => Some(*wait),
+            Self::Refused { retry_in, .. } | Self::Failed { retry_in, .. } => *retry_in,
+            Self::Stale(_) => None,
+        }
+    }
+
     pub fn failed(action: &'static str, id: &Id, cause: &impl ToString) -> Self {
-        Self::Failed { action, id: id.clone(), cause: cause.to_string() }
+        Self::Failed { action, id: id.clone(), cause: cause.to_string(), retry_in: None }
     }
 }
 
@@ -106,10 +115,16 @@ impl Api {
     ) -> Result<T, Error> {
         let intent = self.intent.unwrap_or_else(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(content));
         self.throttle.admit(id, verb, intent, Instant::now())?;
+        let decided_on = self.caches.version(id);
         let result = write.await;
-        // The next attempt then need not wait for the watch.
-        if matches!(verb, Verb::Apply | Verb::Patch) && result.as_ref().is_err_and(Error::is_stale) {
-            self.get::<IgnoredAny>(id).await.ok();
+        if result.as_ref().is_err_and(Error::is_stale) {
+            // The next attempt then need not wait for the watch. Losing a race to another write is no repeat.
+            if matches!(verb, Verb::Apply | Verb::Patch) {
+                self.get::<IgnoredAny>(id).await.ok();
+            }
+            if self.caches.version(id) != decided_on {
+                return result;
+            }
         }
         match self.throttle.record(id, verb, intent, result.as_ref().err().cloned(), Instant::now()) {
             Some(error) => Err(error),
@@ -293,7 +308,7 @@ impl Api {
                 }
                 409 if writes => Error::Stale(id.clone()),
                 422 if status.message.contains("metadata.uid") => Error::Stale(id.clone()),
-                400 | 403 | 413 | 422 => Error::Refused { action, id: id.clone(), status },
+                400 | 403 | 413 | 422 => Error::Refused { action, id: id.clone(), status, retry_in: None },
                 code => Error::failed(action, id, &format!("the API server answered {code}: {}", status.message)),
             }),
             Ok(Err(error)) => Err(Error::failed(action, id, &crate::output::causes(&error))),

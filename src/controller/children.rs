@@ -65,15 +65,25 @@ impl Children<'_> {
         {
             return Ok(());
         }
-        self.apply(manifest, existing.as_deref()).await.map(drop)
+        self.apply(manifest, existing.as_deref(), None).await.map(drop)
     }
 
     /// Applies the manifest to exactly the object that was looked at, or creates one. Returns the field managers whose
-    /// changes that has reverted.
-    pub async fn apply(&self, manifest: &Manifest, existing: Option<&LiveChild>) -> Result<Vec<String>, Error> {
+    /// changes that has reverted. `if_pods_roll` is applied in its place if the manifest would replace pods anyway.
+    pub async fn apply(
+        &self,
+        manifest: &Manifest,
+        existing: Option<&LiveChild>,
+        if_pods_roll: Option<&Manifest>,
+    ) -> Result<Vec<String>, Error> {
         let write = async {
             match existing {
-                Some(existing) => self.update(manifest, existing).await,
+                Some(existing) => match if_pods_roll {
+                    Some(other) if self.api.replaces_pods(manifest, existing).await? => {
+                        self.update(other, existing).await
+                    }
+                    _ => self.update(manifest, existing).await,
+                },
                 // No object has this version, so the apply can create one but never change another's.
                 None => self.send(manifest, "1").await.map(|()| Vec::new()),
             }
@@ -112,8 +122,7 @@ impl Children<'_> {
     }
 
     async fn send(&self, manifest: &Manifest, resource_version: &str) -> Result<(), Error> {
-        let mut body = manifest.body.clone();
-        body["metadata"]["resourceVersion"] = resource_version.into();
+        let body = manifest.to_apply(resource_version);
         if let Some(CachedObject::Child(applied)) = self.api.apply(&manifest.id, &body).await?
             && !manifest.is_held_by(&applied)
         {

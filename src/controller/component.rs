@@ -33,7 +33,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     };
     let resolved = ResolvedComponent::new(&component, context.observed());
     let owns = |existing: &LiveChild| existing.component.as_ref() == Some(id);
-    let children = Children { context, api: context.api.with_intent(intent(&resolved)), owns: &owns };
+    let children = Children { context, api: context.api.clone(), owns: &owns };
     let mut pass = Pass { children, resolved: &resolved, progress: Progress::default(), error: None, wait: None };
     pass.recall_contention();
     if decide::keeps_metadata(&resolved) {
@@ -44,6 +44,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let report = loop {
         let planned = plan_after(None, &resolved);
         let (digests, replica_sets) = pass.observe(&planned).await?;
+        pass.children.api = context.api.with_intent(intent(&resolved, &digests));
         let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);
         let inputs = Inputs { digests, replica_sets, is_rewritten: &is_rewritten, progress: &pass.progress };
         match decide::next(&resolved, &planned, &inputs) {
@@ -56,9 +57,10 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     pass.end(report.after)
 }
 
-/// Changes whenever someone edits the Component or one of its inputs.
-fn intent(resolved: &ResolvedComponent<'_>) -> u64 {
+/// Changes whenever someone edits the Component or one of its inputs, or what its pods read.
+fn intent(resolved: &ResolvedComponent<'_>, digests: &Digests<'_>) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        &digests.sources,
         resolved.component.uid(),
         resolved.component.generation(),
         resolved.template.as_ref().map(|compiled| compiled.template.generation()),
@@ -123,20 +125,14 @@ impl<'a> Pass<'a> {
         let api = &self.children.api;
         match action {
             Action::Apply { manifest, existing, if_pods_roll } => {
-                let mut manifest = &**manifest;
-                if let Some((alternative, existing)) = if_pods_roll.as_ref().zip(existing.as_ref())
-                    && api.replaces_pods(manifest, existing).await?
-                {
-                    manifest = alternative;
-                }
-                let overridden = self.children.apply(manifest, existing.as_deref()).await?;
+                let overridden = self.children.apply(manifest, existing.as_deref(), if_pods_roll.as_deref()).await?;
                 if let Some(note) = action.reverted(&overridden) {
                     self.event(EventType::Warning, Reason::DriftReverted, &note).await;
                 }
             }
             Action::ApplyKey { manifest, existing, key, value } => {
                 let filled = keys::fill(api, manifest, existing.as_deref(), key, value).await?;
-                self.children.apply(&filled, existing.as_deref()).await?;
+                self.children.apply(&filled, existing.as_deref(), None).await?;
                 if matches!(value, KeyValue::Generate) {
                     let note = format!("generated the key {:?} in {}", key.key.name, key.secret);
                     self.event(EventType::Normal, Reason::KeyGenerated, &note).await;

@@ -119,8 +119,8 @@ async fn work(context: Arc<Context>, queue: Arc<Queue>) {
 fn error_policy(result: std::thread::Result<Result<Next, Error>>) -> (&'static str, Next) {
     match result {
         Ok(Ok(next)) => ("success", next),
-        Ok(Err(error @ Error::Contended { wait, .. })) => {
-            warn!(%error, "a write has to wait");
+        Ok(Err(error)) if let Some(wait) = error.retry_in() => {
+            debug!(%error, "a write has to wait");
             ("error", Next::After(wait))
         }
         Ok(Err(error)) if error.is_stale() => {

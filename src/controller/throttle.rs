@@ -69,10 +69,12 @@ impl Throttle {
         if history.intent != intent || now >= history.due() {
             return Ok(());
         }
-        match &history.failure {
-            Some(failure) => Err((**failure).clone()),
-            None => Err(Error::Contended { id: id.clone(), wait: history.due() - now }),
+        let wait = history.due() - now;
+        let mut error = history.failure.as_deref().cloned().unwrap_or(Error::Contended { id: id.clone(), wait });
+        if let Error::Refused { retry_in, .. } | Error::Failed { retry_in, .. } = &mut error {
+            *retry_in = Some(wait);
         }
+        Err(error)
     }
 
     /// Notes how a write has ended, and returns the error to act on.
@@ -88,7 +90,7 @@ impl Throttle {
         // The first success after failures is no sign of contention.
         if let Some(history) = histories.by_write.get(&key)
             && history.intent == intent
-            && (failure.is_some() || history.failure.is_none())
+            && (failure.is_some() || history.failure.as_deref().is_none_or(Error::is_stale))
         {
             repeats += history.repeats_remembered(now);
         }

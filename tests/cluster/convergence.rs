@@ -87,6 +87,12 @@ fn a_map_that_server_side_apply_empties_means_what_an_empty_map_does() {
     let after = ns.wait_until("serviceaccount/web", |now| now["metadata"]["annotations"]["a"].is_null());
     assert_eq!(after["metadata"]["uid"], account["metadata"]["uid"]);
 
+    apply(&web.template("{runtime: {serviceAccount: {}, expose: [Ingress]}}"));
+    apply(&web.component("web", "{ingress: {host: a.example.com}}"));
+    ns.wait_for("ingress/web");
+    apply(&web.component("web", "{ingress: null}"));
+    ns.wait_gone("ingress/web");
+
     let name = unique("versions");
     apply(&crate::fixtures::object("VersionSet", &name, "{components: {web: '1'}}").to_string());
     apply(&crate::fixtures::object("VersionSet", &name, "{components: {}}").to_string());
@@ -128,6 +134,55 @@ fn a_dropped_field_goes_though_another_manager_owns_it_too_and_what_others_added
     ns.apply(&theirs.to_string(), &["--server-side", "--field-manager=other"]).succeeded();
     edit(&ns, &web, &container("env: []"));
     assert_eq!(variables(&ns.get("deployment/web")), ["THEIRS"]);
+}
+
+#[test]
+fn a_field_that_was_edited_by_hand_goes_when_the_plan_drops_it() {
+    let ns = shared().namespace("hot-fix");
+    let old = "{config: {defaults: {old: x}}, runtime: {pod: {securityContext: {runAsUser: 1000, runAsGroup: 1000}}}}";
+    let web = Web::new("{}");
+    ns.accepts(&web.template(old));
+    web.run(&ns, "web", "{}");
+    ns.kubectl(&["annotate", "component/web", "stackgate.dev/skip=true"]);
+    ns.wait_condition("component/web", "Skipped", true, "Skipped");
+    let hot_fix = json!({"securityContext": {"runAsUser": 0, "fsGroup": 5}});
+    ns.patch("deployment/web", &json!({"spec": {"template": {"spec": hot_fix}}}));
+    ns.patch("configmap/web-env", &json!({"data": {"OLD": "hot", "THEIRS": "kept"}}));
+
+    ns.accepts(&web.template("{runtime: {pod: {securityContext: {runAsGroup: 1000}}}}"));
+    ns.kubectl(&["annotate", "component/web", "stackgate.dev/skip-"]);
+    ns.wait_until("deployment/web", |now| pod(now)["securityContext"] == json!({"runAsGroup": 1000, "fsGroup": 5}));
+    assert_eq!(
+        ns.get("configmap/web-env")["data"],
+        json!({"GREETING": "hello", "LOG_LEVEL": "info", "THEIRS": "kept"})
+    );
+}
+
+#[test]
+fn a_refused_child_stops_neither_reloads_nor_a_true_version_and_reloads_are_no_contention() {
+    let ns = shared().namespace("after");
+    ns.kubectl(&["create", "configmap", "read", "--from-literal=a=0"]);
+    ns.kubectl(&["create", "quota", "none", "--hard=count/ingresses.networking.k8s.io=0"]);
+    ns.wait_until("resourcequota/none", |now| now["status"]["used"].is_object());
+    let reads = merged(
+        crate::fixtures::yaml(&container("envFrom: [{configMapRef: {name: read}}]")),
+        "runtime: {expose: [Ingress]}",
+    );
+    let web = Web::applied(&ns, &reads.to_string());
+    web.run(&ns, "web", "{}");
+    let change = |value: usize| {
+        let before = revisions(&ns, "web");
+        ns.patch("configmap/read", &json!({"data": {"a": value.to_string()}}));
+        eventually("the pods roll", || revisions(&ns, "web"), |now| *now > before);
+    };
+    (1..=7).for_each(change);
+    assert_eq!(notes(&ns, "Contended"), [""; 0]);
+
+    ns.accepts(&web.component("web", "{version: '2', ingress: {host: a.example.com}}"));
+    ns.wait_condition("component/web", "Stalled", true, "Invalid");
+    assert_eq!(ns.get("component/web")["status"]["version"], "2");
+    eventually("the new version's pods", || revisions(&ns, "web"), |now| *now == 9);
+    change(8);
 }
 
 #[test]

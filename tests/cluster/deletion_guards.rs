@@ -167,3 +167,26 @@ fn a_deleted_deployment_comes_back_only_once_its_volume_has_no_writer() {
     ns.wait_until("deployment/db", |now| now["status"]["readyReplicas"] == 1);
     assert_eq!(ns.names("pod", ""), pods);
 }
+
+#[test]
+fn a_lost_key_leaves_the_pod_running_and_backups_survive_a_stack_that_erases() {
+    let ns = shared().namespace("backups");
+    ns.accepts(&object("Stack", ns.name(), "{deletionPolicy: Delete}").to_string());
+    Web::applied(&ns, DATABASE).run(&ns, "db", "{}");
+    for (original, name) in [("secret/db-admin", "my-password"), ("pvc/db-data", "my-backup")] {
+        let mut copy = merged(ns.get(original), "{metadata: {uid: null, resourceVersion: null}, status: null}");
+        copy["metadata"]["name"] = name.into();
+        ns.create(&copy);
+    }
+    let pods = ns.get("deployment/db")["spec"]["template"].take();
+    ns.patch("secret/db-admin", &json!({"data": {"password": null}}));
+    ns.wait_condition("component/db", "Stalled", true, "KeyLost");
+    assert_eq!(ns.get("deployment/db")["spec"]["template"], pods);
+
+    let backups = ["secret/my-password", "pvc/my-backup"];
+    let before = backups.map(|object| uid(&ns, object));
+    ns.delete(&format!("stack/{ns}"));
+    ns.wait_gone(&format!("stack/{ns}"));
+    assert!(!ns.exists("secret/db-admin") && !ns.exists("pvc/db-data"));
+    assert_eq!(backups.map(|object| uid(&ns, object)), before);
+}

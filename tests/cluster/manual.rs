@@ -89,7 +89,7 @@ fn every_yaml_example_is_admitted_and_every_component_in_one_runs() {
 
     let shown = blocks(include_str!("../../README.md"), "console")[0];
     let mistaken = object("Component", "checkout", "{template: nginx, variables: {workers: 400, memory: 2Gx}}");
-    let printed = shop.apply(&mistaken.to_string(), &[]).stderr;
+    let printed = cluster.namespace("first-try").apply(&mistaken.to_string(), &[]).stderr;
     assert!(shown.lines().skip(1).all(|line| printed.contains(line)), "{printed}");
 }
 

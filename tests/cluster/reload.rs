@@ -1,7 +1,7 @@
 //! Pods roll exactly once when what they read changes, and for nothing else.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, unique};
+use stackgate_harness::Cluster;
 
 use crate::{
     fixtures::{Web, revisions},
@@ -28,7 +28,7 @@ fn hash(deployment: &Value) -> &Value {
 
 /// How often the pods have rolled, once the controller has looked at the Component again.
 fn rolls(ns: &Cluster) -> usize {
-    ns.patch("component/web", &json!({"spec": {"category": unique("look")}}));
+    ns.bump_generation("component/web");
     ns.wait_ready("component/web");
     revisions(ns, "web") - 1
 }

@@ -257,7 +257,7 @@ fn children_restored_from_a_backup_are_adopted_as_they_are_and_follow_the_templa
     }
 
     let audit = shared().audit_from_now();
-    ns.patch("component/db", &json!({"spec": {"category": "looked-at"}}));
+    ns.bump_generation("component/db");
     ns.wait_ready("component/db");
     let mut writes = audit.writes_in(&ns);
     writes.retain(|write| !["components", "events"].contains(&write.resource.as_str()));

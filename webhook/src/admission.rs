@@ -34,11 +34,16 @@ impl Admission {
 
     pub async fn mutate(&self, request: &Request) -> Verdict {
         let Some(json) = &request.object else { return Verdict::default() };
-        let (mut patch, restored) = emptied::restore(json, request.old_object.as_deref()).unzip();
         // What cannot be read is for validation to refuse.
-        let Ok(Some((_, object))) = self.object(request, Some(restored.as_deref().unwrap_or(json))) else {
-            return Verdict::default();
-        };
+        let Ok(Some((id, mut object))) = self.object(request) else { return Verdict::default() };
+        let mut patch = None;
+        // Where `{}` is no valid value, as for an `ingress`, the applier can only have written `null`.
+        if let Some((restoring, json)) = emptied::restore(json, request.old_object.as_deref())
+            && let Ok(restored) = self.read(&id, &json)
+            && schema_violation(&restored).is_none()
+        {
+            (patch, object) = (Some(restoring), restored);
+        }
         // The API server checks the CRD's schema next, and its 422 would make `kubectl apply --force` delete the object.
         if request.operation == Operation::Update
             && let Some(problem) = schema_violation(&object)
@@ -57,7 +62,7 @@ impl Admission {
     }
 
     pub async fn validate(&self, request: &Request) -> Verdict {
-        let (id, new) = match self.object(request, request.object.as_deref()) {
+        let (id, new) = match self.object(request) {
             Ok(Some(object)) => object,
             Ok(None) => return Verdict::default(),
             Err(problem) => return Problems::from(problem).into(),
@@ -92,7 +97,7 @@ impl Admission {
     }
 
     /// None for what is not ours to judge.
-    fn object(&self, request: &Request, json: Option<&RawValue>) -> Result<Option<(Id, CachedObject)>, Problem> {
+    fn object(&self, request: &Request) -> Result<Option<(Id, CachedObject)>, Problem> {
         let ours = API_VERSION.strip_prefix(&request.kind.group).is_some_and(|rest| rest.starts_with('/'));
         let writes = matches!(request.operation, Operation::Create | Operation::Update);
         if !ours || !writes {
@@ -100,7 +105,10 @@ impl Admission {
         }
         let Some(kind) = Kind::of(API_VERSION, &request.kind.name) else { return Ok(None) };
         let id = kind.id(request.namespace.as_deref().unwrap_or_default(), &request.name);
-        let json = json.ok_or_else(|| Problem::new(Cause::Invalid, "spec", "the review holds no object"))?;
+        let json = request
+            .object
+            .as_ref()
+            .ok_or_else(|| Problem::new(Cause::Invalid, "spec", "the review holds no object"))?;
         let mut object = self.read(&id, json)?;
         if let CachedObject::Component(component) = &mut object {
             let metadata = &mut Arc::make_mut(component).metadata;

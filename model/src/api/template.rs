@@ -120,8 +120,11 @@ pub struct Items(pub VariableType);
 impl<'de> Deserialize<'de> for Items {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        let name = value.get("type").filter(|_| value.as_object().is_some_and(|fields| fields.len() == 1));
-        let known = VariableType::deserialize(name.unwrap_or(&value)).map(Self);
+        let name = match value.as_object() {
+            Some(fields) if fields.len() == 1 => fields.get("type").unwrap_or(&value),
+            _ => &value,
+        };
+        let known = VariableType::deserialize(name).map(Self);
         known.map_err(|_| serde::de::Error::custom("use one of string, integer, number, boolean, quantity and object"))
     }
 }

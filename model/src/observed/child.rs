@@ -32,6 +32,8 @@ pub struct LiveChild {
     pub applied: String,
     /// Whether our field manager has applied it. If not, it was restored or made by hand.
     pub managed: bool,
+    /// Whether it has the annotations of an object of another name.
+    pub is_copy: bool,
     /// Whether another field manager owns any of its fields, status and replicas aside.
     pub shared: bool,
     /// The other field manager that changed it last.
@@ -165,6 +167,7 @@ impl LiveChild {
             record: meta.annotation(labels::RECORD).and_then(|record| serde_json::from_str(record).ok()),
             category: meta.label(labels::CATEGORY).map(Box::from),
             managed,
+            is_copy: meta.annotation(labels::APPLIED_NAME).is_some_and(|name| name != &*id.name),
             shared: Manager::all(&object).any(Manager::shares_the_object),
             last_editor: Manager::last_editor(&object).map(Box::from),
             fields: Fingerprint::of(&object),
@@ -182,9 +185,9 @@ impl LiveChild {
     }
 
     /// Whether Stackgate made it, or made the object that it was restored from. Labels alone do not prove that, since
-    /// other controllers copy them.
+    /// other controllers copy them, and a backup under another name has the annotations too.
     pub(crate) fn made_by_stackgate(&self) -> bool {
-        self.managed || !self.applied.is_empty()
+        !self.is_copy && (self.managed || !self.applied.is_empty())
     }
 
     pub fn monitor(&self) -> Option<&WorkloadMonitor> {

@@ -36,14 +36,24 @@ const OMITTED_WHEN_ZERO: [&str; 14] = [
 const STRING_MAPS: [&str; 7] =
     ["annotations", "data", "labels", "matchLabels", "nodeSelector", "options", "volumeAttributes"];
 
-/// The field by which server-side apply tells the items of a list apart. Others may add items to such a list. Any
-/// other list is one value, which is compared as a whole.
-fn merge_key(path: &[&str]) -> Option<&'static str> {
+const NAMED_ITEMS: [&str; 8] = [
+    "claims",
+    "containers",
+    "env",
+    "imagePullSecrets",
+    "initContainers",
+    "resourceClaims",
+    "schedulingGates",
+    "volumes",
+];
+
+/// The field by which server-side apply tells the items of a list apart. The items of any other list are compared by
+/// their position.
+pub(crate) fn merge_key(path: &[&str]) -> Option<&'static str> {
     match path {
         ["spec", "ports"] => Some("port"),
         [.., "ports"] => Some("containerPort"),
-        [.., "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets"]
-        | [.., "resourceClaims" | "claims" | "schedulingGates"] => Some("name"),
+        [.., list] if NAMED_ITEMS.contains(list) => Some("name"),
         [.., "volumeMounts"] => Some("mountPath"),
         [.., "volumeDevices"] => Some("devicePath"),
         [.., "hostAliases"] => Some("ip"),
@@ -78,8 +88,18 @@ fn is_omitted(path: &[&str], value: &Value) -> bool {
 struct Entry {
     path: u64,
     value: u64,
-    /// Whether the live object may lack it although it was applied.
-    omitted: bool,
+    comparison: Comparison,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Equal,
+    /// The live object may lack it although it was applied.
+    EqualOrAbsent,
+    /// The value is an item's index, in a list whose order matters. Others may put items in between.
+    Position {
+        is_first: bool,
+    },
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -109,13 +129,11 @@ fn entries(object: &Value) -> Vec<Entry> {
 
 /// `path` has the names of the fields above `value`. `place` is a hash of those and of the list items between them.
 fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &mut Vec<Entry>) {
-    let entry = |value| Entry { path: place, value, omitted: false };
+    let entry = |value| Entry { path: place, value, comparison: Comparison::Equal };
     match value {
         Value::Null => {}
         // A label that is added to a selector changes what it selects.
-        Value::Object(_) if matches!(path[..], ["spec", "selector"] | [.., "nodeSelector"]) => {
-            entries.push(Entry { omitted: *value == Value::Object(serde_json::Map::new()), ..entry(hash(value)) });
-        }
+        Value::Object(_) if path[..] == ["spec", "selector"] => entries.push(entry(hash(value))),
         Value::Object(fields) => {
             // This map says something even when it is empty.
             if path.last() == Some(&"emptyDir") {
@@ -129,13 +147,24 @@ fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &
         }
         Value::Array(items) if items.first().is_some_and(Value::is_object) => {
             let key = merge_key(path);
-            if key.is_none() {
+            // An added rule changes what an Ingress means. What others add to a pod, such as a toleration, may stay.
+            if key.is_none() && !path.contains(&"template") {
                 entries.push(entry(hash(items.len())));
             }
+            let is_ordered = matches!(path.last(), Some(&"env" | &"initContainers"));
             path.push("[]");
-            for (index, item) in items.iter().enumerate() {
-                let identity = key.map_or_else(|| hash(index), |key| item_identity(item, key));
-                collect(path, hash((place, identity)), item, entries);
+            let place_of = |(index, item): (usize, &Value)| {
+                hash((place, key.map_or_else(|| hash(index), |key| item_identity(item, key))))
+            };
+            let places: Vec<u64> = items.iter().enumerate().map(place_of).collect();
+            if is_ordered {
+                for (index, place) in (0..).zip(&places) {
+                    let comparison = Comparison::Position { is_first: index == 0 };
+                    entries.push(Entry { path: *place, value: index, comparison });
+                }
+            }
+            for (item, place) in items.iter().zip(places) {
+                collect(path, place, item, entries);
             }
             path.pop();
         }
@@ -145,7 +174,10 @@ fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &
         {
             entries.push(entry(hash(amount)));
         }
-        _ => entries.push(Entry { omitted: is_omitted(path, value), ..entry(hash(value)) }),
+        _ if is_omitted(path, value) => {
+            entries.push(Entry { comparison: Comparison::EqualOrAbsent, ..entry(hash(value)) });
+        }
+        _ => entries.push(entry(hash(value))),
     }
 }
 
@@ -164,9 +196,16 @@ impl Fingerprint {
 
     /// Whether every field of `wanted` has that value here. What others have added does not matter.
     pub fn holds(&self, wanted: &Value) -> bool {
-        entries(wanted).into_iter().all(|entry| match self.0.binary_search_by_key(&entry.path, |(path, _)| *path) {
-            Ok(found) => self.0[found].1 == entry.value,
-            Err(_) => entry.omitted,
+        let mut last_position = 0;
+        entries(wanted).into_iter().all(|entry| {
+            let Ok(found) = self.0.binary_search_by_key(&entry.path, |(path, _)| *path) else {
+                return entry.comparison == Comparison::EqualOrAbsent;
+            };
+            let live = self.0[found].1;
+            match entry.comparison {
+                Comparison::Position { is_first } => std::mem::replace(&mut last_position, live) < live || is_first,
+                Comparison::Equal | Comparison::EqualOrAbsent => live == entry.value,
+            }
         })
     }
 
@@ -264,12 +303,12 @@ mod tests {
     }
 
     #[test]
-    fn a_list_or_map_that_is_one_value_is_compared_as_a_whole() {
+    fn a_list_that_has_grown_or_changed_its_order_is_drift_where_that_changes_its_meaning() {
         let header = |value| json!({"name": "Accept", "value": value});
         let table = [
             ("rules", json!([{"host": "a"}]), json!([{"host": "a"}, {"host": "b"}])),
             ("httpHeaders", json!([header("a"), header("b")]), json!([header("b"), header("a")])),
-            ("nodeSelector", json!({"a": "b"}), json!({"a": "b", "c": "d"})),
+            ("env", json!([{"name": "A"}, {"name": "B"}]), json!([{"name": "B"}, {"name": "A"}])),
             ("volumes", json!([{"name": "v", "emptyDir": {}}]), json!([{"name": "v", "hostPath": {"path": "/"}}])),
         ];
         for (field, wanted, live) in table {

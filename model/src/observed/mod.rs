@@ -18,6 +18,7 @@ pub use cached::{CachedObject, Namespace};
 pub use child::{Claim, LiveChild, State, Volume};
 pub use content::{Content, Entries};
 pub use fingerprint::Fingerprint;
+pub(crate) use fingerprint::merge_key;
 pub(crate) use managers::Manager;
 pub(crate) use pod::HOSTNAME;
 pub use pod::{Labels, Pod, Replica};

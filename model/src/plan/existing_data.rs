@@ -23,6 +23,7 @@ impl ExistingData {
         let mut records = Vec::new();
         for child in resolved.observed.children(&resolved.id) {
             if !child.terminating
+                && !child.is_copy
                 && let Some(record) = &child.record
             {
                 records.push((child.id.clone(), Record::clone(record)));

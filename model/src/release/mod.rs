@@ -38,7 +38,9 @@ pub struct Attachment {
 /// The monitors that were made for a HelmRelease. The HelmRelease itself may be gone.
 pub fn monitors_of(release: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     let all = observed.find(&Query::Children(release.clone()));
-    let ours = |monitor: &Arc<LiveChild>| monitor.release.as_ref() == Some(release) && !monitor.terminating;
+    let ours = |monitor: &Arc<LiveChild>| {
+        monitor.release.as_ref() == Some(release) && !monitor.terminating && !monitor.is_copy
+    };
     all.iter().filter_map(|id| observed.existing(id)).filter(ours).collect()
 }
 

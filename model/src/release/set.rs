@@ -94,7 +94,8 @@ impl Parser<'_> {
             "false" => false.into(),
             "null" => Value::Null,
             "0" => 0.into(),
-            digits => digits.parse::<i64>().ok().filter(|_| !digits.starts_with('0')).map_or(text.into(), Value::from),
+            digits if digits.starts_with('0') => text.into(),
+            digits => digits.parse::<i64>().map_or(text.into(), Value::from),
         }
     }
 }

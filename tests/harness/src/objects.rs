@@ -109,6 +109,16 @@ impl Cluster {
         self.must("patch", object, self.try_patch(object, patch))
     }
 
+    /// Gives a Component without dependencies a new generation that means the same, so that a wait for it to be
+    /// Ready is a wait for a reconcile that starts after this call.
+    #[track_caller]
+    pub fn bump_generation(&self, component: &str) {
+        let before = self.get(component);
+        let depends_on = if before["spec"]["dependsOn"].is_null() { json!([]) } else { Value::Null };
+        let after = self.patch(component, &json!({"spec": {"dependsOn": depends_on}}));
+        assert_ne!(after["metadata"]["generation"], before["metadata"]["generation"]);
+    }
+
     pub fn try_patch(&self, object: &str, patch: &Value) -> Result<Value> {
         self.send("PATCH", &self.path(object)?, MERGE_PATCH, Some(patch))
     }

@@ -7,6 +7,7 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
+use super::applied_fields::AppliedFields;
 use crate::{
     Id, Plan, ResolvedComponent,
     decide::{
@@ -91,7 +92,7 @@ impl Manifest {
     pub fn new(child: &Child, owner: Option<&OwnerReference>) -> Self {
         let mut body = serde_json::to_value(&child.object).unwrap_or_default();
         let owner = if child.retained { None } else { owner };
-        let pod_template = child.object.workload().map(|workload| workload.pod_template_pointer());
+        let pod_template = child.object.workload().map(crate::workload::Workload::pod_template_pointer);
         // The API server copies the name to this alias, and would bring a name that is dropped back from there.
         if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer))
             && let Some(account) = pods["spec"].get("serviceAccountName").cloned()
@@ -130,6 +131,20 @@ impl Manifest {
         if annotations.is_empty() {
             metadata.remove("annotations");
         }
+    }
+
+    /// The body with the annotations that only a later apply reads, on the condition that the object has this version.
+    /// Their absence is no reason for a write, so they are left out of what is compared.
+    pub fn to_apply(&self, resource_version: &str) -> Value {
+        let mut body = self.body.clone();
+        let metadata = &mut body["metadata"];
+        metadata["resourceVersion"] = resource_version.into();
+        metadata["annotations"][labels::APPLIED_NAME] = (*self.id.name).into();
+        // A key or a volume never loses a field.
+        if self.enforced.get("data").is_some() || (self.enforced.get("spec").is_some() && !self.id.kind.is_volume()) {
+            metadata["annotations"][labels::APPLIED_FIELDS] = AppliedFields::of(&self.enforced).encode().into();
+        }
+        body
     }
 
     /// Whether applying this would change nothing.

@@ -1,5 +1,6 @@
 //! How a child is sent, how it is taken back from others, and when it is deleted.
 
+mod applied_fields;
 mod manifest;
 mod ownership;
 mod prune;

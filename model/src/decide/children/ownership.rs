@@ -7,10 +7,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Manifest;
+use super::{
+    Manifest,
+    applied_fields::{AppliedFields, FieldPath},
+};
 use crate::{
     Kind, labels,
-    observed::{LiveChild, Manager},
+    observed::{LiveChild, Manager, merge_key},
 };
 
 /// What has to happen to a live object's metadata before a manifest is applied to it.
@@ -34,13 +37,19 @@ impl Takeover {
     pub fn of(manifest: &Manifest, live: &Value) -> Self {
         let applied_before = Manager::all(live).find(|manager| manager.is_our_apply()).map(Manager::fields);
         let mut ours = applied_before.cloned().unwrap_or_else(|| json!({}));
+        let annotation = live["metadata"]["annotations"][labels::APPLIED_FIELDS].as_str();
+        let applied_fields = AppliedFields::decode(annotation.unwrap_or_default());
         let mut managers = Vec::new();
         let mut overridden = Vec::new();
         let mut changed = false;
         for manager in Manager::all(live).filter(|manager| !manager.is_our_apply()) {
             let mut entry = manager.0.clone();
             if manager.shares_the_object() {
-                let taken = take_from(manager, &mut entry["fieldsV1"], applied_before, manifest);
+                let theirs = &mut entry["fieldsV1"];
+                let mut taken = take_from(manager, theirs, applied_before, manifest);
+                let edited =
+                    take_edited(theirs, &applied_fields, &mut Vec::new(), FieldPath::default(), &manifest.body);
+                add_fields(&mut taken, edited);
                 if let Some(before) = applied_before
                     && manager.name() != labels::STACKGATE
                     && overrides(manager.fields(), before, &manifest.body)
@@ -109,7 +118,7 @@ fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&V
         }
     }
     if let Some(before) = applied_before {
-        add_fields(&mut taken, take_dropped(theirs, before, &manifest.body));
+        add_fields(&mut taken, take_dropped(theirs, before, &manifest.to_apply("")));
     }
     taken
 }
@@ -157,6 +166,47 @@ fn take_dropped(theirs: &mut Value, before: &Value, body: &Value) -> Value {
         }
     }
     taken.into()
+}
+
+/// Removes from `theirs` the fields that were last applied, that they have edited since, and that `body` no longer has.
+/// `names` and `path` both say where in the object this is.
+fn take_edited(
+    theirs: &mut Value,
+    applied: &AppliedFields,
+    names: &mut Vec<String>,
+    path: FieldPath,
+    body: &Value,
+) -> Value {
+    let mut taken = Map::new();
+    let Some(theirs) = theirs.as_object_mut() else { return taken.into() };
+    for step in theirs.keys().cloned().collect::<Vec<_>>() {
+        let field = step.strip_prefix("f:");
+        let Some(name) = field.map(str::to_owned).or_else(|| item_name(&step, names)) else { continue };
+        let path = path.then(&name);
+        if !applied.contains(path) {
+            continue;
+        }
+        let planned = lookup(body, &step);
+        if planned.is_null() && (field.is_none() || is_leaf(&theirs[&step])) {
+            taken.extend(theirs.remove_entry(&step));
+            continue;
+        }
+        let depth = names.len();
+        names.extend(field.map(str::to_owned));
+        let below = take_edited(&mut theirs[&step], applied, names, path, planned);
+        names.truncate(depth);
+        if !is_leaf(&below) {
+            remove_if_empty(theirs, &step);
+            taken.insert(step, below);
+        }
+    }
+    taken.into()
+}
+
+/// The merge key of the list item that a step `k:<keys>` names, as JSON.
+fn item_name(step: &str, list: &[String]) -> Option<String> {
+    let keys: Value = serde_json::from_str(step.strip_prefix("k:")?).ok()?;
+    Some(keys[merge_key(&list.iter().map(String::as_str).collect::<Vec<_>>())?].to_string())
 }
 
 /// Whether they own a field that `body` sets and that Stackgate does not own, which is so once they have changed it.

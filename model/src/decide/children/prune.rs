@@ -28,11 +28,8 @@ fn is_disposable(child: &LiveChild, component: &Id) -> bool {
 }
 
 /// Whether Stackgate made this very object, or the one that it was restored from. A copy under another name has our
-/// labels and annotations too, so an object that Stackgate has never applied also needs a name that it would give.
+/// labels and annotations too, and may even have our `managedFields`. So it also needs a name that we would give.
 fn is_original(child: &LiveChild, component: &Id) -> bool {
-    if child.managed {
-        return true;
-    }
     let suffix = child.id.name.strip_prefix(&*component.name);
     let is_recorded_key = |suffix: &str| {
         let key = suffix.strip_prefix('-').unwrap_or_default();
@@ -41,8 +38,9 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
     let has_our_name = match (ChildRole::of(&child.id, component), child.id.kind) {
         (ChildRole::Config, _) | (_, Kind::WorkloadMonitor) => true,
         (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
-        // A claim may have any suffix, so a copy cannot be told from a restored one. Both stay.
-        (ChildRole::Storage, _) => false,
+        // These may have any name. One that was restored and has not been applied since is left alone.
+        (ChildRole::Storage, _) | (_, Kind::Custom(_)) => child.managed,
+        (_, Kind::ConfigMap) => false,
         (_, Kind::Certificate) => suffix == Some("-tls"),
         _ => suffix == Some(""),
     };
@@ -179,6 +177,12 @@ mod tests {
             labelled("Service", "db", json!({})),
             labelled("Service", "db-preview", annotated.clone()),
             labelled("ConfigMap", "db-env-backup", annotated.clone()),
+            labelled(
+                "WorkloadMonitor",
+                "copy",
+                json!({"annotations": {labels::APPLIED: "0/", labels::APPLIED_NAME: "db"}}),
+            ),
+            child("ConfigMap", "mirror", ""),
             labelled("ConfigMap", "db-env", annotated),
         ];
         let world = World::of(&objects.join("---")).with(DB);
@@ -190,8 +194,10 @@ mod tests {
 
     #[test]
     fn data_is_deleted_only_on_the_word_of_its_own_record() {
-        let (kept, unkept) =
-            (r#"{"template":"db","retained":true,"keys":{"recorded":"x"}}"#, r#"{"template":"db","retained":false}"#);
+        let (kept, unkept) = (
+            r#"{"template":"db","retained":true,"keys":{"recorded":"x"}}"#,
+            r#"{"template":"db","retained":false,"keys":{"admin":"a","old":"a","recorded":"x"}}"#,
+        );
         let children = [
             child("PersistentVolumeClaim", "db-retained", kept),
             child("Secret", "db-recorded", unkept),

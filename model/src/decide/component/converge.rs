@@ -68,6 +68,15 @@ fn steps(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &
     steps
 }
 
+/// Whether the workload is as planned, whatever has become of the other children.
+pub(super) fn has_planned_pods(resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> bool {
+    plan.children.iter().filter(|child| child.role == ChildRole::Workload).all(|child| {
+        let manifest = Manifest::of(child, plan, resolved, Some(&inputs.digests));
+        let existing = resolved.observed.child(&resolved.id, &child.id);
+        existing.is_some_and(|existing| manifest.is_held_by(&existing) || (inputs.is_rewritten)(&manifest, &existing))
+    })
+}
+
 /// A key has the value that its Secret has, or else its copy's. Only if neither has one is it generated.
 fn apply_key(
     key: &GeneratedKey,

@@ -9,7 +9,7 @@ pub(super) fn protect(component: &Id, observed: &dyn Observed) -> Vec<Action> {
     let mut actions = Vec::new();
     // The garbage collector deletes an object with its owner, whoever has added that reference.
     for child in observed.children(component) {
-        if child.has_owners && is_retained(&child) && !child.terminating {
+        if child.has_owners && is_retained(&child) && !child.is_copy && !child.terminating {
             actions.push(Action::patch(&child, Purpose::RemoveOwners, json!({"metadata": {"ownerReferences": null}})));
         }
     }

@@ -22,7 +22,7 @@ use super::{
     readiness, reload,
 };
 use crate::{
-    Id, Plan, Problems, ResolvedComponent,
+    Cause, Id, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Reason, Stored},
     labels,
     observed::LiveChild,
@@ -152,8 +152,12 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
 
     let mut actions = match (planned, &progress.failure) {
         (Ok(plan), None) => converge::to_plan(resolved, plan, inputs),
-        (Ok(_), Some(_)) => progress.pending(converge::resize_only(resolved)),
-        (Err(_), _) => progress.pending(converge::keep_last_good(resolved, &inputs.digests)),
+        (Ok(_), Some(Failure::Transient(_))) => progress.pending(converge::resize_only(resolved)),
+        // New pods could not start without a key that is lost, and the ones that run may hold its last copy.
+        (Err(problems), _) if problems.iter().any(|p| matches!(p.cause, Cause::KeyLost | Cause::Conflict)) => {
+            progress.pending(converge::resize_only(resolved))
+        }
+        _ => progress.pending(converge::keep_last_good(resolved, &inputs.digests)),
     };
     if !resolved.skipped() && !actions.is_empty() {
         return Next::Perform(actions);
@@ -164,14 +168,17 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
 
     let health = match (planned, &progress.failure, &left_alone, &progress.contended) {
         (Err(problems), ..) => readiness::unplanned_with_children(resolved, problems),
-        (_, Some(Failure::Refused(message)), ..) => Reason::Invalid.stalled(message),
+        (_, Some(Failure::Refused(message)), ..) => Reason::Invalid
+            .stalled(format!("{message}. The children that come after it wait, and are not restored meanwhile")),
         (_, Some(Failure::Transient(message)), ..) => Reason::Progressing.reconciling(message),
         (_, _, Some(id), _) => Reason::Skipped
             .reconciling(format!("{id} differs from the plan, and is left alone while {} is set", labels::SKIP)),
         (.., Some(message)) => Reason::Contended.reconciling(message),
         (Ok(plan), ..) => readiness::applied(resolved, plan),
     };
-    let runs_the_plan = planned.is_ok() && progress.failure.is_none() && left_alone.is_none();
+    let is_applied = progress.failure.is_none() && left_alone.is_none();
+    let runs_the_plan =
+        planned.as_ref().is_ok_and(|plan| is_applied || converge::has_planned_pods(resolved, plan, inputs));
     let status =
         if runs_the_plan { readiness::base_status(resolved) } else { readiness::status_of_last_plan(resolved) };
     let after = planned.as_ref().is_err_and(Problems::refuses).then_some(LOOK_AGAIN);
