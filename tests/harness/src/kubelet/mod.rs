@@ -1,5 +1,6 @@
 //! The one part of the cluster that is played: kubelet, scheduler and storage driver. No container runs.
 
+mod jobs;
 mod needs;
 mod pods;
 mod scheduler;
@@ -7,19 +8,27 @@ mod status;
 mod storage;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::Display,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::{cluster::Cluster, wait::Task};
+use crate::{
+    cluster::Cluster,
+    wait::{Task, block_on},
+};
+
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// Binds pods to nodes, makes them Ready and finishes their deletion.
 ///
@@ -32,6 +41,9 @@ use crate::{cluster::Cluster, wait::Task};
 /// | a node selector or affinity that no node fits, or an unbound claim | `Unschedulable` until that changes |
 /// | a missing ConfigMap, Secret or key | `ContainerCreating` or `CreateContainerConfigError` until it is there |
 /// | a `schedulerName` of its own | left alone |
+///
+/// The pod of a Job exits with 0 at once, unless the image, command, args or an env value of its first container has
+/// `fails` (it exits with 3) or `keeps-running` (it runs until [`finish`](Self::finish)).
 ///
 /// Claims of the classes `standard` (the default, expandable) and `fixed` get volumes.
 ///
@@ -58,6 +70,7 @@ pub struct PodEvent {
     pub pod: String,
     /// Its label `stackgate.dev/component`, if any.
     pub component: String,
+    pub labels: BTreeMap<String, String>,
     pub at: Instant,
     uid: String,
 }
@@ -73,6 +86,8 @@ struct Stage {
 struct Directions {
     ready: Vec<(Selection, bool)>,
     termination: Vec<(Selection, Duration)>,
+    finish: Vec<(Selection, Option<i32>)>,
+    unready_nodes: BTreeSet<String>,
 }
 
 struct Selection {
@@ -94,7 +109,7 @@ impl Kubelet {
         kubelet
     }
 
-    /// Adds a node. A pod goes to the first by name that fits it and is not cordoned.
+    /// Adds a node. A pod goes to the first by name that fits it, is Ready and is not cordoned.
     pub fn add_node(&self, name: &str, labels: &[(&str, &str)]) {
         let standard = [("kubernetes.io/hostname", name), ("kubernetes.io/os", "linux")];
         let labels: BTreeMap<_, _> = standard.iter().chain(labels).copied().collect();
@@ -102,8 +117,43 @@ impl Kubelet {
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": labels},
-            "status": {"conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}]},
         }));
+        self.set_node_ready(name, true);
+    }
+
+    /// Takes a node down, or brings it back. While it is down its pods are not Ready, and neither start nor end.
+    pub fn set_node_ready(&self, name: &str, ready: bool) {
+        self.stage.directions.send_modify(|all| {
+            if ready {
+                all.unready_nodes.remove(name);
+            } else {
+                all.unready_nodes.insert(name.to_owned());
+            }
+        });
+
+        let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
+        let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status, "reason": reason}]}});
+        let nodes = Api::<Node>::all(self.cluster.client());
+        block_on(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)))
+            .expect("set the node's Ready condition");
+
+        // The node lifecycle controller, which does not run here, would keep this taint in step with the condition.
+        let mut taints = self.cluster.get_as::<Node>(name).spec.and_then(|spec| spec.taints).unwrap_or_default();
+        taints.retain(|taint| taint.key != NOT_READY);
+        if !ready {
+            taints.push(Taint { key: NOT_READY.to_owned(), effect: "NoSchedule".to_owned(), ..Taint::default() });
+        }
+        self.cluster.patch(&format!("node/{name}"), &json!({"spec": {"taints": taints}}));
+    }
+
+    /// Makes the Jobs' pods that are marked `keeps-running` exit with this code.
+    pub fn finish(&self, namespace: impl Display, pods: &str, exit_code: i32) {
+        self.stage.directions.send_modify(|all| all.finish.push((Selection::new(namespace, pods), Some(exit_code))));
+    }
+
+    /// Takes back [`finish`](Self::finish) for the pods that have not ended yet.
+    pub fn keep_running(&self, namespace: impl Display, pods: &str) {
+        self.stage.directions.send_modify(|all| all.finish.push((Selection::new(namespace, pods), None)));
     }
 
     /// Makes running pods pass or fail their readiness probe.
@@ -145,12 +195,21 @@ impl Stage {
         let has = |step| events.iter().any(|event| event.step == step && event.uid == uid);
         if !has(step) && (step == PodStep::Started || has(PodStep::Started)) {
             let component = pod.labels().get("stackgate.dev/component").cloned().unwrap_or_default();
-            events.push(PodEvent { step, pod: pod.name_any(), component, at: Instant::now(), uid });
+            let labels = pod.labels().clone();
+            events.push(PodEvent { step, pod: pod.name_any(), component, labels, at: Instant::now(), uid });
         }
     }
 
     fn is_ready(&self, pod: &Pod) -> bool {
         latest(&self.directions.borrow().ready, pod).unwrap_or(true)
+    }
+
+    fn is_node_ready(&self, node: &str) -> bool {
+        !self.directions.borrow().unready_nodes.contains(node)
+    }
+
+    fn finish(&self, pod: &Pod) -> Option<i32> {
+        latest(&self.directions.borrow().finish, pod).flatten()
     }
 
     fn termination_delay(&self, pod: &Pod) -> Duration {

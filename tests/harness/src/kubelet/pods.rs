@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::{
-    PodStep, Stage, needs, scheduler,
+    PodStep, Stage, jobs, needs, scheduler,
     status::{self, State},
 };
 use crate::wait::Task;
@@ -128,7 +128,16 @@ impl Life {
 
     async fn step(&mut self, pod: &Pod, spec: &PodSpec) -> kube::Result<Next> {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        // What was last reported is newer than the watch, and a pod that has finished never runs again.
+        let phase = self.reported["phase"].as_str().or(phase);
         let finished = matches!(phase, Some("Succeeded" | "Failed"));
+        if spec.node_name.as_ref().is_some_and(|node| !self.stage.is_node_ready(node)) {
+            // The node lifecycle controller would mark the pod as not Ready. Nothing else happens to it.
+            if phase == Some("Running") {
+                self.report(pod, status::of(pod, spec, self.address, &State::Launched { ready: false })).await?;
+            }
+            return Ok(Next::OnChange);
+        }
         if pod.metadata.deletion_timestamp.is_some() {
             return self.terminate(pod, spec, finished).await;
         }
@@ -146,10 +155,17 @@ impl Life {
             }
             self.has_its_needs = true;
         }
-        let state = State::Launched { ready: self.stage.is_ready(pod) };
+        let state = match jobs::exit_code(pod, spec, self.stage.finish(pod)) {
+            Some(exit_code) => State::Exited(exit_code),
+            None => State::Launched { ready: self.stage.is_ready(pod) },
+        };
         let status = status::of(pod, spec, self.address, &state);
         if status["phase"] != "Pending" {
             self.stage.record(pod, PodStep::Started);
+        }
+        // This is recorded before it is reported, so that it comes before all that follows from the pod's end.
+        if status["phase"] == "Succeeded" || status["phase"] == "Failed" {
+            self.stage.record(pod, PodStep::Ended);
         }
         self.report(pod, status).await?;
         Ok(Next::OnChange)
@@ -183,7 +199,8 @@ impl Life {
             }
             self.stage.record(pod, PodStep::Terminating);
             self.stage.record(pod, PodStep::Ended);
-            self.report(pod, status::of(pod, spec, self.address, &State::Stopped)).await?;
+            let stopped = State::Stopped(jobs::exit_code_on_deletion(pod));
+            self.report(pod, status::of(pod, spec, self.address, &stopped)).await?;
         }
         let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
         self.api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(preconditions)).await?;

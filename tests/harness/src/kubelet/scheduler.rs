@@ -1,9 +1,11 @@
-//! Which node a pod goes to. Resources, taints and other pods play no part.
+//! Which node a pod goes to. Resources, other pods, and taints that a test sets play no part.
 
 use k8s_openapi::api::core::v1::{
     Node, NodeSelector, NodeSelectorRequirement, PersistentVolume, PersistentVolumeClaim, Pod, PodSpec,
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use super::NOT_READY;
 
 /// A node's name, or why there is none.
 pub async fn choose_node(client: &Client, pod: &Pod, spec: &PodSpec) -> kube::Result<Result<String, String>> {
@@ -11,9 +13,16 @@ pub async fn choose_node(client: &Client, pod: &Pod, spec: &PodSpec) -> kube::Re
     let total = nodes.len();
     let no_fit = |why: &str| Ok(Err(format!("0/{total} nodes are available: {why}.")));
 
-    nodes.retain(|node| node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)));
+    // The pods of a DaemonSet tolerate a cordon.
+    if !tolerates(spec, "node.kubernetes.io/unschedulable") {
+        nodes.retain(|node| node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true)));
+    }
     if nodes.is_empty() {
         return no_fit(&format!("{total} node(s) were unschedulable"));
+    }
+    nodes.retain(|node| !has_taint(node, NOT_READY));
+    if nodes.is_empty() {
+        return no_fit(&format!("{total} node(s) had untolerated taint {{{NOT_READY}: }}"));
     }
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let affinity = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
@@ -47,6 +56,15 @@ pub async fn choose_node(client: &Client, pod: &Pod, spec: &PodSpec) -> kube::Re
         Some(node) => Ok(Ok(node.name_any())),
         None => no_fit(&format!("{total} node(s) didn't match PersistentVolume's node affinity")),
     }
+}
+
+fn tolerates(spec: &PodSpec, taint: &str) -> bool {
+    spec.tolerations.iter().flatten().any(|toleration| toleration.key.as_deref() == Some(taint))
+}
+
+fn has_taint(node: &Node, key: &str) -> bool {
+    let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_ref());
+    taints.into_iter().flatten().any(|taint| taint.key == key)
 }
 
 fn selects(selector: &NodeSelector, node: &Node) -> bool {

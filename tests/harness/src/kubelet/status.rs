@@ -13,10 +13,11 @@ pub enum State {
     /// One that the environment needs is.
     Misconfigured(String),
     /// The images decide.
-    Launched {
-        ready: bool,
-    },
-    Stopped,
+    Launched { ready: bool },
+    /// The first container has exited by itself with this code, unless its image keeps it from running.
+    Exited(i32),
+    /// The pod was deleted, and its containers have exited with this code.
+    Stopped(i32),
 }
 
 pub fn unschedulable(why: &str) -> Value {
@@ -28,18 +29,21 @@ pub fn of(pod: &Pod, spec: &PodSpec, address: Ipv4Addr, state: &State) -> Value 
     let initializing = || waiting("PodInitializing", None);
     let mut initialized = true;
     let mut init = Vec::new();
+    // Only the first container ever fails by itself.
+    let others = if matches!(state, State::Exited(_)) { &State::Exited(0) } else { state };
     for container in spec.init_containers.iter().flatten() {
-        let mut now = if initialized { container_state(container, state, &since) } else { initializing() };
+        let mut now = if initialized { container_state(container, others, &since) } else { initializing() };
         if now["running"].is_object() && container.restart_policy.as_deref() != Some("Always") {
-            now = terminated(0, "Completed");
+            now = terminated(0, None);
         }
         initialized &= now["waiting"].is_null();
         init.push(container_status(container, &now, initialized));
     }
 
     let probes_pass = matches!(state, State::Launched { ready: true });
-    let containers: Vec<_> = (spec.containers.iter())
-        .map(|container| {
+    let containers: Vec<_> = (spec.containers.iter().enumerate())
+        .map(|(index, container)| {
+            let state = if index == 0 { state } else { others };
             let now = if initialized { container_state(container, state, &since) } else { initializing() };
             let ready = probes_pass && now["running"].is_object() && !image(container).contains("never-ready");
             container_status(container, &now, ready)
@@ -47,14 +51,19 @@ pub fn of(pod: &Pod, spec: &PodSpec, address: Ipv4Addr, state: &State) -> Value 
         .collect();
 
     let phase = if containers.iter().all(|status| status["state"]["terminated"].is_object()) {
-        "Succeeded"
+        let failed = containers.iter().any(|status| status["state"]["terminated"]["exitCode"] != 0);
+        if failed { "Failed" } else { "Succeeded" }
     } else if containers.iter().any(|status| status["state"]["waiting"].is_object() && status["restartCount"] == 0) {
         "Pending"
     } else {
         "Running"
     };
     let ready = containers.iter().all(|status| status["ready"] == true);
-    let unready = if phase == "Succeeded" { "PodCompleted" } else { "ContainersNotReady" };
+    let unready = match phase {
+        "Succeeded" => "PodCompleted",
+        "Failed" => "PodFailed",
+        _ => "ContainersNotReady",
+    };
     let condition = |condition_type: &str, holds: bool, otherwise: &str| {
         let status = if holds { "True" } else { "False" };
         json!({"type": condition_type, "status": status, "reason": (!holds).then_some(otherwise)})
@@ -90,16 +99,18 @@ pub fn with_times(mut status: Value, pod: &Pod) -> Value {
 fn container_state(container: &Container, state: &State, since: &Value) -> Value {
     let image = image(container);
     match state {
-        State::Stopped => terminated(0, "Completed"),
+        State::Stopped(exit_code) => terminated(*exit_code, None),
         State::Mounting => waiting("ContainerCreating", None),
         _ if image.contains("never-pulls") => {
             waiting("ImagePullBackOff", Some(&format!("Back-off pulling image {image:?}")))
         }
         State::Misconfigured(message) => waiting("CreateContainerConfigError", Some(message)),
-        State::Launched { .. } if image.contains("crash-loops") => {
+        _ if image.contains("crash-loops") => {
             waiting("CrashLoopBackOff", Some(&format!("back-off 10s restarting failed container={}", container.name)))
         }
-        State::Launched { .. } if image.contains("completes") => terminated(0, "Completed"),
+        State::Exited(0) => terminated(0, None),
+        State::Exited(exit_code) => terminated(*exit_code, Some("it has failed")),
+        State::Launched { .. } if image.contains("completes") => terminated(0, None),
         State::Launched { .. } => json!({"running": {"startedAt": since}}),
     }
 }
@@ -111,7 +122,7 @@ fn container_status(container: &Container, state: &Value, ready: bool) -> Value 
         "image": image(container),
         "imageID": "",
         "state": state,
-        "lastState": if crashed { terminated(1, "Error") } else { json!({}) },
+        "lastState": if crashed { terminated(1, None) } else { json!({}) },
         "restartCount": if crashed { 3 } else { 0 },
         "started": state["running"].is_object(),
         "ready": ready,
@@ -126,6 +137,7 @@ fn waiting(reason: &str, message: Option<&str>) -> Value {
     json!({"waiting": {"reason": reason, "message": message}})
 }
 
-fn terminated(exit_code: i32, reason: &str) -> Value {
-    json!({"terminated": {"exitCode": exit_code, "reason": reason}})
+fn terminated(exit_code: i32, message: Option<&str>) -> Value {
+    let reason = if exit_code == 0 { "Completed" } else { "Error" };
+    json!({"terminated": {"exitCode": exit_code, "reason": reason, "message": message}})
 }

@@ -7,6 +7,7 @@ mod control_plane;
 mod kubelet;
 mod proxy;
 mod tools;
+mod workloads;
 
 use std::sync::LazyLock;
 
