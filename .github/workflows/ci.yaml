@@ -48,6 +48,8 @@ jobs:
         with:
           version: v0.30.0
           install_only: true
+      # The suite builds images from these, and from the PostgreSQL that the runner has.
+      - run: sudo apt-get update && sudo apt-get install --yes busybox-static redis-tools
       - run: make test-kind
 
   dockerfile:
