@@ -7,7 +7,7 @@ use std::{env, thread};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Output, Tool, eventually, eventually_ok};
+use stackgate_harness::{Cluster, Output, eventually, eventually_ok};
 
 pub const NAMESPACE: &str = "stackgate-system";
 pub const OURS: &str = "app.kubernetes.io/name=stackgate";
