@@ -92,6 +92,65 @@ spec:
                 description: What this Template is for, as `stackgate explain` shows it.
                 nullable: true
                 type: string
+              hooks:
+                description: Jobs that run before or after each change of the pods, such as a migration.
+                items:
+                  properties:
+                    activeDeadlineSeconds:
+                      description: How long it may take before it is stopped and counts as failed (default 900).
+                      format: int64
+                      nullable: true
+                      type: integer
+                    backoffLimit:
+                      description: How often a failed pod is tried again (default 2).
+                      format: int32
+                      nullable: true
+                      type: integer
+                    condition:
+                      description: >-
+                        Whether it runs. A template that gives `true`, `1` or `yes`, or else nothing,
+                        `false`, `0` or `no`.
+                      x-kubernetes-preserve-unknown-fields: true
+                    container:
+                      description: >-
+                        What differs from the first container of the pod. Every string in it is a
+                        template.
+                      nullable: true
+                      properties:
+                        args:
+                          description: In place of the container's arguments.
+                          x-kubernetes-preserve-unknown-fields: true
+                        command:
+                          description: In place of the container's command.
+                          x-kubernetes-preserve-unknown-fields: true
+                        env:
+                          description: Environment variables, merged with the container's by name.
+                          x-kubernetes-preserve-unknown-fields: true
+                        image:
+                          description: In place of the container's image.
+                          nullable: true
+                          type: string
+                        resources:
+                          description: In place of the container's requests and limits.
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    name:
+                      description: Its Job is called `<component>-<name>`.
+                      type: string
+                    reversible:
+                      description: Whether the earlier version still works after it has succeeded (default false).
+                      type: boolean
+                    when:
+                      description: Whether it runs before the pods change, or after they have rolled out.
+                      enum:
+                      - BeforeRollout
+                      - AfterRollout
+                      type: string
+                  required:
+                  - name
+                  - when
+                  type: object
+                type: array
               keys:
                 description: Secrets that are generated once for each Component.
                 items:
@@ -325,6 +384,15 @@ spec:
                     description: The main port's application protocol, such as `kubernetes.io/h2c`. A template.
                     nullable: true
                     type: string
+                  concurrencyPolicy:
+                    description: "For a CronJob: what happens when a run is due while the last still runs (default `Forbid`)."
+                    enum:
+                    - Allow
+                    - Forbid
+                    - Replace
+                    - null
+                    nullable: true
+                    type: string
                   disruptionBudget:
                     description: If present, the pods get a PodDisruptionBudget.
                     nullable: true
@@ -366,7 +434,7 @@ spec:
                           nullable: true
                           type: string
                         name:
-                          description: The port's name in the Service. The main port is called `main`.
+                          description: The port's name in the Service. The main port's is `portName`.
                           type: string
                         port:
                           description: The Service's port. A template; where it gives nothing, the port is left out.
@@ -391,6 +459,50 @@ spec:
                       type: string
                     description: Annotations for the Ingress. Values are templates.
                     type: object
+                  ingressHost:
+                    description: The host where a Component's `ingress` names none. A template.
+                    nullable: true
+                    type: string
+                  inherit:
+                    description: >-
+                      A variable of type `component`. The pod gets that Component's config and keys,
+                      and by default its version.
+                    nullable: true
+                    type: string
+                  job:
+                    description: "For a Job or CronJob: the limits of a run."
+                    nullable: true
+                    properties:
+                      activeDeadlineSeconds:
+                        description: How long a run may take before it is stopped and counts as failed.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      backoffLimit:
+                        description: How often a failed pod is tried again (default 6).
+                        format: int32
+                        nullable: true
+                        type: integer
+                      completions:
+                        description: How many pods have to succeed (default 1).
+                        format: int32
+                        nullable: true
+                        type: integer
+                      parallelism:
+                        description: How many pods may run at once (default 1).
+                        format: int32
+                        nullable: true
+                        type: integer
+                    type: object
+                  kind:
+                    description: The kind of workload (default `Deployment`). It is not a template.
+                    enum:
+                    - Deployment
+                    - StatefulSet
+                    - DaemonSet
+                    - Job
+                    - CronJob
+                    type: string
                   labels:
                     additionalProperties:
                       type: string
@@ -400,11 +512,25 @@ spec:
                     description: A whole Kubernetes PodSpec. Every string in it is a template.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  podManagementPolicy:
+                    description: "For a StatefulSet: whether pods start one after another (`OrderedReady`, the default) or all at once."
+                    enum:
+                    - OrderedReady
+                    - Parallel
+                    - null
+                    nullable: true
+                    type: string
                   port:
                     description: The Service's main port, and `.Port`. A template. No port, no Service.
                     x-kubernetes-preserve-unknown-fields: true
+                  portName:
+                    description: The main port's name in the Service (default `main`).
+                    nullable: true
+                    type: string
                   progressDeadlineSeconds:
-                    description: "As in a Deployment: how long a rollout may stand still before the Component is `Stalled`."
+                    description: >-
+                      How long a rollout may stand still before the Component is `Stalled` (default
+                      600).
                     format: int32
                     nullable: true
                     type: integer
@@ -413,6 +539,10 @@ spec:
                       Whether pods roll when another ConfigMap or Secret that they refer to changes
                       (default true).
                     type: boolean
+                  schedule:
+                    description: "For a CronJob: when it runs, in cron format. A template."
+                    nullable: true
+                    type: string
                   serviceAccount:
                     description: If present, the pods get a ServiceAccount of their own.
                     nullable: true
@@ -428,6 +558,11 @@ spec:
                       type: string
                     description: Annotations for the Service. Values are templates.
                     type: object
+                  serviceLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Service. Values are templates.
+                    type: object
                   serviceType:
                     description: The Service's type, unless the Component gives one (default `ClusterIP`).
                     enum:
@@ -435,8 +570,15 @@ spec:
                     - NodePort
                     - LoadBalancer
                     type: string
+                  startingDeadlineSeconds:
+                    description: "For a CronJob: how late a run may still start (default 300)."
+                    format: int64
+                    nullable: true
+                    type: integer
                   strategy:
-                    description: As in a Deployment. A single-node volume means `Recreate`.
+                    description: >-
+                      As in a Deployment, StatefulSet or DaemonSet. In a Deployment, a single-node
+                      volume means `Recreate`.
                     nullable: true
                     properties:
                       rollingUpdate:
@@ -451,17 +593,27 @@ spec:
                             description: "How many pods may be missing: a number or a percentage."
                             nullable: true
                             x-kubernetes-int-or-string: true
+                          partition:
+                            description: "For a StatefulSet: only pods with at least this ordinal are updated."
+                            format: int32
+                            nullable: true
+                            type: integer
                         type: object
                       type:
                         description: How old pods give way to new ones (default `RollingUpdate`).
                         enum:
                         - RollingUpdate
                         - Recreate
+                        - OnDelete
                         type: string
                     type: object
                   targetPort:
                     description: "The pods' port behind it, by number or name, and `.TargetPort` (default: `port`). A template."
                     x-kubernetes-preserve-unknown-fields: true
+                  timeZone:
+                    description: "For a CronJob: the time zone of its schedule, such as `Europe/Berlin`. A template."
+                    nullable: true
+                    type: string
                 required:
                 - pod
                 type: object
@@ -721,7 +873,7 @@ spec:
                     nullable: true
                     type: string
                   host:
-                    description: The host name.
+                    description: "The host name (default: the Template's `runtime.ingressHost`)."
                     type: string
                   issuerRef:
                     description: A cert-manager issuer that makes the certificate `<name>-tls`.
@@ -749,8 +901,6 @@ spec:
                     description: A Secret of your own that holds the certificate.
                     nullable: true
                     type: string
-                required:
-                - host
                 type: object
               keys:
                 additionalProperties:
@@ -778,6 +928,13 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              rollAfter:
+                description: >-
+                  Like `dependsOn`, and every later change of its pods also waits until these are
+                  Ready on their present inputs.
+                items:
+                  type: string
+                type: array
               serviceType:
                 description: The Service's type, within the Template's `runtime.expose`.
                 enum:
@@ -869,7 +1026,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               dependsOn:
-                description: "All that it depends on: `spec.dependsOn`, and the variables of type `component`."
+                description: "All that it depends on: `spec.dependsOn`, `spec.rollAfter`, and the variables of type `component`."
                 items:
                   type: string
                 type: array
@@ -877,6 +1034,10 @@ spec:
                 description: The generation that this status reflects.
                 format: int64
                 type: integer
+              podHash:
+                description: A hash of the pod and config that were last applied.
+                nullable: true
+                type: string
               readyReplicas:
                 description: How many pods are ready.
                 format: int32
@@ -891,6 +1052,10 @@ spec:
                 - Module
                 - Resource
                 - null
+                nullable: true
+                type: string
+              selector:
+                description: The label selector of its pods, for an autoscaler.
                 nullable: true
                 type: string
               stackGeneration:
@@ -922,6 +1087,10 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1

@@ -19,6 +19,10 @@ enum Property {
     Child,
     /// It runs a Component's pods.
     Workload,
+    /// It is a workload with `spec.replicas`.
+    Replicated,
+    /// It is a workload whose pods end when their work is done.
+    Batch,
     /// Pods mount it or run as it, so it is pruned only once the old pods are gone.
     UsedByPods,
     /// It stands for storage: a claim, or the volume behind one.
@@ -74,7 +78,7 @@ kinds! {
     PersistentVolume: "", "v1", "persistentvolumes", [Child, UsedByPods, Volume, ClusterScoped];
     PersistentVolumeClaim: "", "v1", "persistentvolumeclaims", [Child, UsedByPods, Volume];
     Service: "", "v1", "services", [Child];
-    Deployment: "apps", "v1", "deployments", [Child, Workload];
+    Deployment: "apps", "v1", "deployments", [Child, Workload, Replicated];
     PodDisruptionBudget: "policy", "v1", "poddisruptionbudgets", [Child];
     Certificate: "cert-manager.io", "v1", "certificates", [Child, Optional];
     Ingress: "networking.k8s.io", "v1", "ingresses", [Child];
@@ -90,6 +94,10 @@ kinds! {
     Pod: "", "v1", "pods", [];
     EndpointSlice: "discovery.k8s.io", "v1", "endpointslices", [];
     StorageClass: "storage.k8s.io", "v1", "storageclasses", [ClusterScoped];
+    StatefulSet: "apps", "v1", "statefulsets", [Child, Workload, Replicated];
+    DaemonSet: "apps", "v1", "daemonsets", [Child, Workload];
+    Job: "batch", "v1", "jobs", [Child, Workload, Batch];
+    CronJob: "batch", "v1", "cronjobs", [Child, Workload, Batch];
 }
 
 /// A kind as the API server's discovery describes it.
@@ -149,6 +157,14 @@ impl Kind {
     /// Whether it comes from another project's CRD, which may be installed or removed at any time.
     pub fn is_optional(self) -> bool {
         self.properties().contains(&Property::Optional)
+    }
+
+    pub(crate) fn has_replicas(self) -> bool {
+        self.properties().contains(&Property::Replicated)
+    }
+
+    pub(crate) fn runs_to_completion(self) -> bool {
+        self.properties().contains(&Property::Batch)
     }
 
     pub(crate) fn is_used_by_pods(self) -> bool {

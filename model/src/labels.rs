@@ -44,6 +44,19 @@ pub const RELOAD_HASH: &str = "stackgate.dev/reload-hash";
 pub const RELOAD_SOURCES: &str = "stackgate.dev/reload-sources";
 /// On a Deployment of a disabled Stack: the size to come back at.
 pub const RESUME_REPLICAS: &str = "stackgate.dev/resume-replicas";
+/// In the node selector of a disabled Stack's DaemonSet. No node has it.
+pub(crate) const DISABLED: &str = "stackgate.dev/disabled";
+/// On a hook's pods: the hook's name, and its Component.
+pub const HOOK: &str = "stackgate.dev/hook";
+pub const HOOK_OF: &str = "stackgate.dev/hook-of";
+/// On a Component: a new value runs its Job, CronJob or hooks now. On a Job: the value that it was started with.
+pub const RERUN: &str = "stackgate.dev/rerun";
+/// On a Component: how its Jobs and hooks have last ended.
+pub const RUNS: &str = "stackgate.dev/runs";
+/// On a Job: a hash of its pod and config. It runs again only if that differs from its last success.
+pub(crate) const RUN: &str = "stackgate.dev/run";
+/// On a Job: a hash of that and of its settings. One that has failed is tried again if this changes.
+pub(crate) const ATTEMPT: &str = "stackgate.dev/attempt";
 /// On an owned namespace: the keys of the labels that its Stack put there.
 pub const NAMESPACE_LABELS: &str = "stackgate.dev/namespace-labels";
 
@@ -57,6 +70,8 @@ pub const FORCE_AT: &str = "reconcile.fluxcd.io/forceAt";
 
 /// Holds a Component until its pods are gone.
 pub const COMPONENT_FINALIZER: &str = "stackgate.dev/cleanup";
+/// Holds a Job until its result is recorded on its Component.
+pub(crate) const RUN_FINALIZER: &str = "stackgate.dev/result";
 /// Holds a Template until its last Component is gone.
 pub const TEMPLATE_FINALIZER: &str = "stackgate.dev/in-use";
 /// Holds a Stack until it is torn down.

@@ -1,11 +1,15 @@
 //! A Component with the objects that it takes its meaning from.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
     api::{Component, Role, Stack, Stored, VariableType, VersionSet},
+    observed::LiveChild,
 };
+
+/// A Component may inherit from one that inherits in turn, through so many.
+pub(crate) const MOST_INHERITED: usize = 8;
 
 pub struct ResolvedComponent<'a> {
     pub component: &'a Component,
@@ -46,6 +50,49 @@ impl<'a> ResolvedComponent<'a> {
         self.readable_template().map(|template| template.spec.role).or_else(|| self.component.status.as_ref()?.role)
     }
 
+    /// The kind of workload that its Template asks for.
+    pub fn workload_kind(&self) -> Option<Kind> {
+        Some(self.readable_template()?.spec.runtime.as_ref()?.kind.into())
+    }
+
+    /// The live workload of that kind, or else one of an earlier kind.
+    pub fn workload(&self) -> Option<Arc<LiveChild>> {
+        let planned =
+            self.workload_kind().and_then(|kind| self.observed.child(&self.id, &Id { kind, ..self.id.clone() }));
+        planned.or_else(|| self.observed.workload(&self.id))
+    }
+
+    /// The name of the Component whose config, keys and version it inherits.
+    pub(crate) fn parent(&self) -> Option<&str> {
+        let spec = &self.readable_template()?.spec;
+        let name = spec.runtime.as_ref()?.inherit.as_ref()?;
+        let given = self.component.spec.variables.get(name).filter(|value| !value.is_null());
+        given.or(spec.variables.get(name)?.default.as_ref())?.as_str().filter(|name| !name.is_empty())
+    }
+
+    /// The names of the Components that every change of its pods waits for.
+    pub(crate) fn rolls_after(&self) -> BTreeSet<&str> {
+        self.component.spec.roll_after.iter().map(String::as_str).chain(self.parent()).collect()
+    }
+
+    /// The version that it runs: its own, or else that of the Component that it inherits from, or else
+    /// [`Self::version`].
+    pub fn effective_version(&self) -> Result<Option<String>, Problem> {
+        self.inherited_version(MOST_INHERITED)
+    }
+
+    fn inherited_version(&self, depth: usize) -> Result<Option<String>, Problem> {
+        let has_own = self.component.spec.version.as_ref().is_some_and(|version| !version.is_empty());
+        if !has_own
+            && depth > 0
+            && let Some(parent) = self.parent().and_then(|name| self.sibling(name))
+            && let Some(version) = ResolvedComponent::new(&parent, self.observed).inherited_version(depth - 1)?
+        {
+            return Ok(Some(version));
+        }
+        Ok(self.version()?.map(str::to_owned))
+    }
+
     pub fn category(&self) -> Option<&str> {
         self.component.spec.category.as_deref().or_else(|| self.readable_template()?.spec.category.as_deref())
     }
@@ -59,7 +106,7 @@ impl<'a> ResolvedComponent<'a> {
         self.role() == Some(Role::Module) && self.stack.as_ref().is_some_and(|stack| stack.spec.disabled)
     }
 
-    /// `.Version`. It waits for a VersionSet that is named but absent, since falling back to the Template's
+    /// `.Version`, but for `inherit`. It waits for a VersionSet that is named but absent, since falling back to the Template's
     /// version could downgrade a database.
     pub fn version(&self) -> Result<Option<&str>, Problem> {
         fn given(version: Option<&String>) -> Option<&str> {
@@ -91,6 +138,9 @@ impl<'a> ResolvedComponent<'a> {
         let spec = &self.component.spec;
         let listed = spec.depends_on.iter().enumerate();
         let listed = listed.map(|(index, name)| (Path::new("spec.dependsOn").index(index), name.as_str()));
+        let rolled_after = spec.roll_after.iter().enumerate();
+        let listed =
+            listed.chain(rolled_after.map(|(index, name)| (Path::new("spec.rollAfter").index(index), &**name)));
         let variables = self.readable_template().into_iter().flat_map(|template| &template.spec.variables);
         let wired = variables.filter(|(_, variable)| variable.type_ == VariableType::Component);
         let wired = wired.filter_map(|(name, variable)| {

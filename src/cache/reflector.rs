@@ -127,6 +127,9 @@ impl Reflector {
         };
         match event {
             Event::Init => *list = List::default(),
+            Event::InitApply(object) if self.is_unwanted(&object) => {
+                list.newest_version = list.newest_version.max(object.head.version());
+            }
             Event::InitApply(object) => {
                 list.ids.insert(self.id(&object));
                 list.newest_version = list.newest_version.max(object.head.version());
@@ -139,9 +142,15 @@ impl Reflector {
                 }
                 caches.set_synced(self);
             }
-            Event::Apply(object) => store(&object, false),
-            Event::Delete(object) => caches.delete(self, self.id(&object), object.head.version()),
+            Event::Apply(object) if !self.is_unwanted(&object) => store(&object, false),
+            Event::Apply(object) | Event::Delete(object) => {
+                caches.delete(self, self.id(&object), object.head.version())
+            }
         }
+    }
+
+    fn is_unwanted(self, object: &Object) -> bool {
+        self.kind == Kind::Pod && stackgate_model::observed::Pod::is_spent(object.json.get())
     }
 
     pub fn failed(self, failures: u32, caches: &Caches) {
@@ -176,7 +185,7 @@ impl Reflector {
         } else if is_split(self.kind) || self.kind == Kind::EndpointSlice {
             config = config.labels(labels::OURS);
         }
-        if self.foreign || matches!(self.kind, Kind::Namespace | Kind::Node) {
+        if self.foreign || self.kind == Kind::Namespace {
             events::<true>(client, &self.kind.resource(), &config)
         } else {
             events::<false>(client, &self.kind.resource(), &config)

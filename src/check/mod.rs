@@ -86,7 +86,7 @@ fn cluster_only(input: &Input) -> Vec<&'static str> {
             && object.node.get("spec").is_some_and(|spec| spec.get("keys").is_some())
     });
     let checks = [
-        (has(Kind::Component), "preflight: the API server's own validation and policies, on each Deployment"),
+        (has(Kind::Component), "preflight: the API server's own validation and policies, on each workload"),
         (
             has(Kind::Component),
             "what exists already: immutable values, volumes, names that are taken, namespace labels",

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy},
@@ -264,6 +264,16 @@ impl Api {
         let object: PartialObjectMeta =
             serde_json::from_str(&json).map_err(|error| Error::failed("read", &id, &error))?;
         Ok(Some(object.metadata))
+    }
+
+    /// The pods of a Job, of which the cache has only those that have not finished.
+    pub async fn pods_of(&self, job: &Id, uid: &str) -> Result<Vec<Pod>, Error> {
+        let all = Kind::Pod.id(&job.namespace, "");
+        let params = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
+        let json = self.send("list the pods of", job, all.requests().list(&params)).await?;
+        let list: ObjectList<Pod> =
+            serde_json::from_str(&json).map_err(|_| Error::failed("list the pods of", job, &"they do not decode"))?;
+        Ok(list.items)
     }
 
     /// Deletes a ReplicaSet of a Deployment that no longer exists.

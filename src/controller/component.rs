@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use kube::{Resource, runtime::events::EventType};
 use serde::de::IgnoredAny;
+use serde_json::json;
 use stackgate_model::{
     CachedObject, Id, Plan, Problems, ResolvedComponent,
     api::{Health, Reason, Stored},
@@ -16,7 +18,7 @@ use stackgate_model::{
         component::{self as decide, Action, Failure, Inputs, KeyValue, Progress, Purpose},
     },
     labels,
-    observed::{LiveChild, Query},
+    observed::{LiveChild, Query, last_exit},
     plan::plan_after,
 };
 
@@ -24,9 +26,13 @@ use super::{Context, api::Error, children::Children, keys, queue::Next};
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let Some(component) = context.observed().component(id) else {
-        for action in decide::key_copies(id, context.observed()) {
-            if let Action::CopyKey { from, to } = action {
-                keys::copy(&context.api, &from, &to).await?;
+        for action in decide::after_deletion(id, context.observed()) {
+            match action {
+                Action::CopyKey { from, to } => keys::copy(&context.api, &from, &to).await?,
+                Action::Patch { existing, purpose, patch } => {
+                    context.api.merge(&existing.id, purpose.field_manager(), &patch).await?;
+                }
+                _ => {}
             }
         }
         return Ok(Next::OnChange);
@@ -43,10 +49,12 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
 
     let report = loop {
         let planned = plan_after(None, &resolved);
-        let (digests, replica_sets) = pass.observe(&planned).await?;
+        let Observation { digests, replica_sets, exits } = pass.observe(&planned).await?;
         pass.children.api = context.api.with_intent(intent(&resolved, &digests));
         let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);
-        let inputs = Inputs { digests, replica_sets, is_rewritten: &is_rewritten, progress: &pass.progress };
+        let now = Timestamp::now();
+        let inputs =
+            Inputs { digests, replica_sets, exits, now, is_rewritten: &is_rewritten, progress: &pass.progress };
         match decide::next(&resolved, &planned, &inputs) {
             decide::Next::Perform(actions) => pass.perform_all(&actions).await?,
             decide::Next::Report(report) => break report,
@@ -80,20 +88,28 @@ struct Pass<'a> {
     wait: Option<Duration>,
 }
 
+/// What the cache does not hold. See [`Inputs`] for the fields.
+struct Observation<'a> {
+    digests: Digests<'a>,
+    replica_sets: BTreeMap<String, bool>,
+    exits: BTreeMap<Id, Option<String>>,
+}
+
 impl<'a> Pass<'a> {
-    /// Reads what the cache does not hold: the digests of the sources, and whether old ReplicaSets have an owner.
-    async fn observe(
-        &mut self,
-        planned: &Result<Plan, Problems>,
-    ) -> Result<(Digests<'a>, BTreeMap<String, bool>), Error> {
+    async fn observe(&mut self, planned: &Result<Plan, Problems>) -> Result<Observation<'a>, Error> {
         let context = self.children.context;
         let mut digests = Digests { key: &context.digests.key, sources: BTreeMap::new() };
         let mut replica_sets = BTreeMap::new();
+        let mut exits = BTreeMap::new();
         let reads = decide::reads(self.resolved, planned);
         let namespace = &self.resolved.id.namespace;
         let read = async {
             for id in reads.fresh {
                 context.api.get::<IgnoredAny>(&id).await?;
+            }
+            for (job, uid) in reads.failed_jobs {
+                let pods = context.api.pods_of(&job, &uid).await?;
+                exits.insert(job, last_exit(&pods));
             }
             for id in reads.sources {
                 digests.sources.extend(context.digest(&id).await?.map(|digest| (id, digest)));
@@ -106,7 +122,7 @@ impl<'a> Pass<'a> {
         };
         let read = read.await;
         self.note(read, None)?;
-        Ok((digests, replica_sets))
+        Ok(Observation { digests, replica_sets, exits })
     }
 
     /// Stops at the first action that fails, since the later ones may rely on it.
@@ -148,6 +164,22 @@ impl<'a> Pass<'a> {
             }
             Action::Delete(child) => self.children.delete(std::slice::from_ref(child)).await?,
             Action::DeleteReplicaSet { deployment, name } => api.delete_replica_set(deployment, name).await?,
+            Action::DeletePod { id, uid } => {
+                api.delete(id, uid, None).await?;
+                let note = format!("deleted {id}, which is not Ready on an old revision and blocks the rollout");
+                self.event(EventType::Normal, Reason::StuckPodDeleted, &note).await;
+            }
+            Action::StartJob { manifest, component } => {
+                // A cache that is behind could lack the record that this Job has run already.
+                api.get_exactly(&self.resolved.id, component.metadata.resource_version.as_deref().unwrap_or_default())
+                    .await?;
+                self.children.apply(manifest, None, None).await?;
+            }
+            Action::RecordRuns { component, runs } => {
+                let version = component.metadata.resource_version.as_deref();
+                let patch = json!({"metadata": {"resourceVersion": version, "annotations": {labels::RUNS: runs}}});
+                api.merge(&self.resolved.id, labels::STACKGATE, &patch).await?;
+            }
             Action::RemoveFinalizer(id) => {
                 self.children.context.release(id, self.resolved.component, labels::COMPONENT_FINALIZER).await?;
             }

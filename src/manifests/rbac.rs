@@ -41,8 +41,10 @@ const CLUSTER: &[Rule] = &[
         "Keep the monitors that Templates render"),
     rule(GROUP, "components/finalizers", "update",
         "Set owner references where the cluster checks who may"),
-    rule("apps", "deployments", MANAGE,
+    rule("apps", "deployments statefulsets daemonsets", MANAGE,
         "Run Components, and try them as a dry run at admission"),
+    rule("batch", "jobs cronjobs", MANAGE,
+        "Run Components and their hooks, and try them as a dry run at admission"),
     rule("apps", "replicasets", "get delete",
         "Stop a deleted Deployment's pods if the garbage collector has missed them"),
     rule("", "services serviceaccounts persistentvolumeclaims", MANAGE,
@@ -59,8 +61,8 @@ const CLUSTER: &[Rule] = &[
         "Match namespace selectors, and create, label and delete the namespaces of Stacks"),
     rule("", "persistentvolumes", "get list watch create patch",
         "Make hostPath volumes and bind them again; it cannot delete one"),
-    rule("", "pods", "list watch",
-        "Count monitored pods, name the cause of a stuck one, and see them gone"),
+    rule("", "pods", "list watch delete",
+        "Count monitored pods, name the cause of a stuck one, see them gone, and delete one that blocks a StatefulSet"),
     rule("discovery.k8s.io", "endpointslices", "list watch",
         "See that a Service has a ready endpoint"),
     rule("apiextensions.k8s.io", "customresourcedefinitions", "list watch",
@@ -68,7 +70,7 @@ const CLUSTER: &[Rule] = &[
     rule("storage.k8s.io", "storageclasses", READ,
         "Tell whether a claim can grow"),
     rule("", "nodes", "list watch",
-        "Pin a hostPath volume to its node"),
+        "Pin a hostPath volume to its node, and see which nodes of a DaemonSet are Ready"),
     rule(FLUX, "helmreleases", "get list watch patch",
         "Attach monitors to releases, and ask for an upgrade when a digest changes"),
     rule(FLUX, "helmreleases/finalizers", "update",
@@ -96,7 +98,7 @@ const OWN_NAMESPACE: &[Rule] = &[
 ];
 
 /// A cluster-scoped kind can reach into any namespace, so the built-in roles may write only these.
-const NAMESPACED_KINDS: &str = "components workloadmonitors";
+const NAMESPACED_KINDS: &str = "components components/scale workloadmonitors";
 const VIEW: Rule = rule(GROUP, NAMESPACED_KINDS, READ, "Whoever may view a namespace may read these");
 const EDIT: Rule = rule(
     GROUP,

@@ -16,7 +16,8 @@ use crate::install::NAME;
 const MUTATED: &[&str] = &["components", "stacks", "templates"];
 /// These get no metadata. But in an update, only a mutating webhook comes before the API server's own validation.
 const MUTATED_ON_UPDATE: &[&str] = &["configdigests", "versionsets", "workloadmonitors"];
-const VALIDATED: &[&str] = &["components", "configdigests", "stacks", "templates", "versionsets", "workloadmonitors"];
+const VALIDATED: &[&str] =
+    &["components", "components/scale", "configdigests", "stacks", "templates", "versionsets", "workloadmonitors"];
 
 /// With this, labels, annotations and finalizers can be changed while Stackgate is down.
 const SPEC_CHANGES: &str = "request.operation == 'CREATE' || \

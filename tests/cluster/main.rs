@@ -18,8 +18,10 @@ mod faults;
 mod fixtures;
 mod gitops;
 mod helm;
+mod hooks;
 mod impact;
 mod install;
+mod jobs;
 mod layers;
 mod limits;
 mod manual;
@@ -42,6 +44,7 @@ mod storage;
 mod teardown;
 mod tenancy;
 mod upgrade;
+mod workloads;
 
 use stackgate_harness::{Environment, Setup, Shared};
 

@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::Client;
 use serde_json::value::RawValue;
 use stackgate_model::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     admission::{Edit, Judgement, judge, relax, schema_violation},
-    api::API_VERSION,
+    api::{API_VERSION, Component, Stored},
     metadata::MetadataChanges,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
-    emptied, mutate,
+    emptied, fresh, mutate,
     preflight::Outcome,
     review::{Operation, Request, Verdict},
 };
+
+/// An object before, if it existed, and after.
+type Change = (Id, Option<CachedObject>, CachedObject);
 
 pub struct Admission {
     pub(crate) client: Client,
@@ -62,31 +66,58 @@ impl Admission {
     }
 
     pub async fn validate(&self, request: &Request) -> Verdict {
-        let (id, new) = match self.object(request) {
-            Ok(Some(object)) => object,
-            Ok(None) => return Verdict::default(),
-            Err(problem) => return Problems::from(problem).into(),
-        };
+        let edit = if request.kind.name == "Scale" { self.scaled(request).await } else { self.edited(request) };
+        match edit {
+            Ok(Some((id, old, new))) => self.judge(request, id, old, new).await,
+            Ok(None) => Verdict::default(),
+            Err(problem) => Problems::from(problem).into(),
+        }
+    }
+
+    fn edited(&self, request: &Request) -> Result<Option<Change>, Problem> {
+        let Some((id, new)) = self.object(request)? else { return Ok(None) };
         let old = request.old_object.as_ref().and_then(|old| self.read(&id, old).ok());
+        Ok(Some((id, old, new)))
+    }
+
+    /// `kubectl scale` and autoscalers send only the count. It is judged as that edit of the Component would be.
+    async fn scaled(&self, request: &Request) -> Result<Option<Change>, Problem> {
+        let refusal = |why: &dyn std::fmt::Display| {
+            Problem::new(Cause::Invalid, "spec.replicas", format!("could not be checked ({why}); retry"))
+        };
+        let id = Kind::Component.id(request.namespace.as_deref().unwrap_or_default(), &request.name);
+        let scale = request.object.as_ref().map_or("", |json| json.get());
+        let scale: Scale = serde_json::from_str(scale).map_err(|error| refusal(&error))?;
+        let Some(stored) = fresh::get(&self.client, &id).await.map_err(|error| refusal(&error))? else {
+            return Ok(None);
+        };
+        let old = Component::decode(&stored).map_err(|error| refusal(&error))?;
+        let mut new = old.clone();
+        new.spec.replicas = Some(scale.spec.and_then(|spec| spec.replicas).unwrap_or_default());
+        Ok(Some((id, Some(CachedObject::Component(Arc::new(old))), CachedObject::Component(Arc::new(new)))))
+    }
+
+    async fn judge(&self, request: &Request, id: Id, old: Option<CachedObject>, new: CachedObject) -> Verdict {
         let deadline = share(request, 0.7);
         let judged = |observed: &dyn Observed| judge(&new, old.as_ref(), observed);
         let (judgement, unconfirmed) = self.decide(deadline, judged, |judgement| !judgement.problems.is_empty()).await;
-        let Judgement { mut problems, access, preflight } = judgement;
+        let Judgement { mut problems, access, dry_runs, .. } = judgement;
         if problems.refuses() {
             problems.extend(unconfirmed);
         }
         problems.extend(self.authorize(&request.user_info, &access, deadline).await);
 
         if self.preflight
-            && let (CachedObject::Component(component), Some(deployment)) = (&new, preflight)
+            && let CachedObject::Component(component) = &new
+            && let Some(kind) = dry_runs.first().map(|workload| workload.id.kind)
         {
-            let outcome = self.try_out(deployment, |observed| judged(observed).preflight, deadline).await;
+            let outcome = self.try_out(dry_runs, |observed| judged(observed).dry_runs, deadline).await;
             let refusals = outcome.problems(&ResolvedComponent::new(component, &*self.cache));
             problems.extend(refusals.into_iter().map(|problem| relax(component, problem)));
             if let Outcome::Unanswered(why) = outcome {
                 problems.notice(
                     Path::default(),
-                    format!("preflight was skipped, so the cluster has not checked the Deployment: {why}"),
+                    format!("preflight was skipped, so the cluster has not checked the {kind}: {why}"),
                 );
             }
         }

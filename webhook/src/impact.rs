@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::apps::v1::Deployment;
 use stackgate_model::{
     Cause, Id, Observed, Path, Problem, Problems, ResolvedComponent,
-    admission::{Edit, Impact, preflight_deployment},
+    admission::{Edit, Impact, preflight_manifests},
+    decide::children::Manifest,
     plan,
     wording::{NAMED, count},
 };
@@ -76,6 +76,7 @@ impl Admission {
                 impact.broken.extend(fresh.broken.remove_entry(id).inspect(|_| confirmed += 1));
             }
             impact.restarting.extend(fresh.restarting);
+            impact.running_jobs.extend(fresh.running_jobs);
             if confirmed >= NAMED {
                 break;
             }
@@ -83,7 +84,7 @@ impl Admission {
         None
     }
 
-    /// Tries one Deployment of each distinct result, and adds those that the cluster refuses to the impact.
+    /// Tries one workload of each distinct result, and adds those that the cluster refuses to the impact.
     async fn preflight_changes(&self, edit: &Edit, impact: &mut Impact, deadline: Instant) -> Vec<Problem> {
         let groups = impact.take_dry_runs();
         let total = groups.len();
@@ -122,7 +123,7 @@ impl Admission {
             let why = unanswered.unwrap_or_else(|| "time ran out".to_owned());
             format!(
                 "preflight covered only {tried} of {} ({why}); the cluster may refuse the rest",
-                count(total, "distinct Deployment")
+                count(total, "distinct workload")
             )
         });
         let warnings = warnings.into_iter().take(NAMED).map(|(message, id)| format!("{}: {message}", id.qualified()));
@@ -135,17 +136,18 @@ impl Admission {
 
     /// With whether a refusal would be the edit's doing. None if the Component has no plan any more.
     async fn try_change(&self, edit: &Edit, id: &Id, deadline: Instant) -> Option<(Outcome, bool)> {
-        let after = |observed: &dyn Observed| deployment(id, &edit.after(observed));
-        let outcome = self.try_out(after(&*self.cache)?, after, deadline).await;
+        let after = |observed: &dyn Observed| manifests(id, &edit.after(observed));
+        let outcome =
+            self.try_out(after(&*self.cache)?, |observed| after(observed).unwrap_or_default(), deadline).await;
         if !matches!(outcome, Outcome::Refused(_)) {
             return Some((outcome, true));
         }
-        let Some(before) = deployment(id, &edit.before(&*self.cache)) else { return Some((outcome, false)) };
+        let Some(before) = manifests(id, &edit.before(&*self.cache)) else { return Some((outcome, false)) };
         Some((outcome, !matches!(self.dry_run(&before, deadline).await, Outcome::Refused(_))))
     }
 }
 
-fn deployment(id: &Id, observed: &dyn Observed) -> Option<Box<Deployment>> {
+fn manifests(id: &Id, observed: &dyn Observed) -> Option<Vec<Manifest>> {
     let component = observed.component(id)?;
-    preflight_deployment(&ResolvedComponent::new(&component, observed), plan(&component, observed).ok()?)
+    Some(preflight_manifests(&ResolvedComponent::new(&component, observed), &plan(&component, observed).ok()?))
 }

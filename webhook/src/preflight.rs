@@ -1,17 +1,17 @@
-//! Sending the rendered Deployment as a dry run, so that the cluster's own validation and policies judge it.
+//! Sending the rendered workload and hooks as a dry run, so that the cluster's own validation and policies judge it.
 
+use futures::future::join_all;
 use http::{HeaderMap, header::WARNING};
 use http_body_util::BodyExt;
-use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     api::{Patch, PatchParams},
     client::Body,
     core::Status,
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stackgate_model::{
-    Cause, Id, Kind, Observed, Path, Problem, ResolvedComponent,
+    Cause, Id, Observed, Path, Problem, ResolvedComponent,
     decide::children::{Manifest, apply_patch},
     labels,
     plan::blame,
@@ -22,11 +22,16 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Admission, fresh};
 
-/// What the API server said, and of which field of the Deployment if it named one.
-#[derive(Debug, PartialEq, Eq)]
+/// What the API server said.
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Remark {
+    /// The field that it named, if any.
     field: String,
     message: String,
+    /// What it is about, such as `Deployment` or `hook "migrate"`.
+    about: String,
+    /// The field within the PodSpec of the Component's workload, if it is there.
+    in_pod: Option<Path>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,56 +39,63 @@ pub(crate) enum Outcome {
     /// With its warnings.
     Accepted(Vec<Remark>),
     Refused(Vec<Remark>),
-    /// The API server gave no verdict on the Deployment, and why.
+    /// The API server gave no verdict, and why.
     Unanswered(String),
 }
 
 impl Admission {
-    /// Tries a Deployment that was planned on the cache. A refusal stands only for one that is planned on fresh reads.
+    /// Tries what was planned on the cache. A refusal stands only for what is planned on fresh reads.
     pub(crate) async fn try_out(
         &self,
-        deployment: Box<Deployment>,
-        plan: impl Fn(&dyn Observed) -> Option<Box<Deployment>>,
+        manifests: Vec<Manifest>,
+        plan: impl Fn(&dyn Observed) -> Vec<Manifest>,
         deadline: Instant,
     ) -> Outcome {
-        let outcome = self.dry_run(&deployment, deadline).await;
+        let outcome = self.dry_run(&manifests, deadline).await;
         if !matches!(outcome, Outcome::Refused(_)) {
             return outcome;
         }
-        match self.decide_afresh(deadline, plan).await.0 {
-            Some(fresh) if fresh == deployment => outcome,
-            Some(fresh) => self.dry_run(&fresh, deadline).await,
-            None => Outcome::Accepted(Vec::new()),
-        }
+        let (fresh, _) = self.decide_afresh(deadline, plan).await;
+        if fresh == manifests { outcome } else { self.dry_run(&fresh, deadline).await }
     }
 
-    pub(crate) async fn dry_run(&self, deployment: &Deployment, deadline: Instant) -> Outcome {
-        match timeout_at(deadline, self.send(deployment)).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(error)) => Outcome::Unanswered(error.to_string()),
-            Err(_) => Outcome::Unanswered("no answer in time".to_owned()),
+    /// Sends them side by side. The first refusal counts, since a hook's pod shares most of the workload's faults.
+    pub(crate) async fn dry_run(&self, manifests: &[Manifest], deadline: Instant) -> Outcome {
+        let outcomes = join_all(manifests.iter().map(|manifest| timeout_at(deadline, self.send(manifest)))).await;
+        let mut warnings: Vec<Remark> = Vec::new();
+        let mut unanswered = None;
+        for (manifest, outcome) in manifests.iter().zip(outcomes) {
+            let locate = |remarks: Vec<Remark>| remarks.into_iter().map(|remark| remark.within(manifest));
+            match outcome {
+                Ok(Ok(Outcome::Refused(reasons))) => return Outcome::Refused(locate(reasons).collect()),
+                Ok(Ok(Outcome::Accepted(mut remarks))) => {
+                    remarks.retain(|remark| warnings.iter().all(|known| known.message != remark.message));
+                    warnings.extend(locate(remarks));
+                }
+                Ok(Ok(Outcome::Unanswered(why))) => unanswered = Some(why),
+                Ok(Err(error)) => unanswered = Some(error.to_string()),
+                Err(_) => unanswered = Some("no answer in time".to_owned()),
+            }
         }
+        unanswered.map_or(Outcome::Accepted(warnings), Outcome::Unanswered)
     }
 
     /// Tries what the controller would: an apply, and if that cannot be merged with the live object, a replacement.
-    async fn send(&self, deployment: &Deployment) -> kube::Result<Outcome> {
-        let metadata = &deployment.metadata;
-        let [namespace, name] = [&metadata.namespace, &metadata.name].map(|n| n.as_deref().unwrap_or_default());
-        let id = Kind::Deployment.id(namespace, name);
-        let body = apply_patch(deployment).map_err(kube::Error::SerdeError)?;
+    async fn send(&self, Manifest { id, body: planned, .. }: &Manifest) -> kube::Result<Outcome> {
+        let body = apply_patch(planned).map_err(kube::Error::SerdeError)?;
         let params = PatchParams::apply(labels::STACKGATE).dry_run();
-        let outcome = self.patch(&id, &params.clone().force(), &Patch::Apply(body)).await?;
+        let outcome = self.patch(id, &params.clone().force(), &Patch::Apply(body)).await?;
         if !matches!(&outcome, Outcome::Refused(remarks) if remarks.iter().any(|remark| !remark.field.is_empty())) {
             return Ok(outcome);
         }
-        let Some(live) = fresh::get(&self.client, &id).await? else { return Ok(outcome) };
+        let Some(live) = fresh::get(&self.client, id).await? else { return Ok(outcome) };
         let live: Value = serde_json::from_str(&live).map_err(kube::Error::SerdeError)?;
-        let Some(replacement) = Manifest::replacement(&json!(deployment), &live) else { return Ok(outcome) };
+        let Some(replacement) = Manifest::replacement(planned, &live) else { return Ok(outcome) };
         let mut replacement: json_patch::Patch =
             serde_json::from_value(replacement).map_err(kube::Error::SerdeError)?;
         // A dry run needs no precondition, and would get no verdict if a status update came in between.
         replacement.0.retain(|operation| !operation.path().as_str().starts_with("/metadata"));
-        self.patch(&id, &params, &Patch::<()>::Json(replacement)).await
+        self.patch(id, &params, &Patch::<()>::Json(replacement)).await
     }
 
     async fn patch<T: Serialize>(&self, id: &Id, params: &PatchParams, patch: &Patch<T>) -> kube::Result<Outcome> {
@@ -98,6 +110,23 @@ impl Admission {
     }
 }
 
+impl Remark {
+    fn new(field: &str, message: &str) -> Self {
+        Self { field: field.to_owned(), message: message.to_owned(), ..Self::default() }
+    }
+
+    fn within(self, manifest: &Manifest) -> Self {
+        let pointer = manifest.pod_template().unwrap_or_default();
+        let pod_labels = manifest.body.pointer(pointer).map(|pod| &pod["metadata"]["labels"]);
+        if let Some(hook) = pod_labels.and_then(|labels| labels[labels::HOOK].as_str()) {
+            return Self { about: format!("hook {hook:?}"), ..self };
+        }
+        let pod_spec = format!("{}.spec.", pointer.trim_start_matches('/').replace('/', "."));
+        let in_pod = self.field.strip_prefix(&pod_spec).map(parse_path);
+        Self { about: manifest.id.kind.to_string(), in_pod, ..self }
+    }
+}
+
 impl Outcome {
     fn of_failure(code: u16, status: Status) -> Self {
         let by_rbac = code == 403 && status.message.contains("forbidden: User ") && status.message.contains(" cannot ");
@@ -108,10 +137,9 @@ impl Outcome {
         }
         let causes =
             status.details.into_iter().flat_map(|details| details.causes).filter(|cause| !cause.field.is_empty());
-        let mut remarks: Vec<Remark> =
-            causes.map(|cause| Remark { field: cause.field, message: cause.message }).collect();
+        let mut remarks: Vec<Remark> = causes.map(|cause| Remark::new(&cause.field, &cause.message)).collect();
         if remarks.is_empty() {
-            remarks.push(Remark { field: String::new(), message: status.message });
+            remarks.push(Remark::new("", &status.message));
         }
         Self::Refused(remarks)
     }
@@ -123,12 +151,10 @@ impl Outcome {
             Self::Refused(reasons) => (Cause::Invalid, "refuses", reasons),
             Self::Unanswered(_) => return Vec::new(),
         };
-        let problem = |Remark { field, message }: &Remark| {
-            let says = format!("the cluster {verb} its Deployment in preflight");
-            match field.strip_prefix("spec.template.spec.") {
-                Some(in_pod) => {
-                    blame(resolved, cause, &parse_path(in_pod), &format!("{says}: {}", clip(message, 1000)))
-                }
+        let problem = |Remark { field, message, about, in_pod }: &Remark| {
+            let says = format!("the cluster {verb} its {about} in preflight");
+            match in_pod {
+                Some(in_pod) => blame(resolved, cause, in_pod, &format!("{says}: {}", clip(message, 1000))),
                 None if field.is_empty() => {
                     Problem::new(cause, "spec.template", format!("{says}: {}", clip(message, 1000)))
                 }
@@ -155,8 +181,8 @@ fn warnings(headers: &HeaderMap) -> Vec<Remark> {
         let header = String::from_utf8_lossy(header.as_bytes());
         let text: String = serde_json::from_str(&header[header.find('"')?..]).ok()?;
         Some(match text.split_once(": ").filter(|(field, _)| field.starts_with("spec.") && !field.contains(' ')) {
-            Some((field, message)) => Remark { field: field.to_owned(), message: message.to_owned() },
-            None => Remark { field: String::new(), message: text },
+            Some((field, message)) => Remark::new(field, message),
+            None => Remark::new("", &text),
         })
     };
     headers.get_all(WARNING).iter().filter_map(remark).collect()

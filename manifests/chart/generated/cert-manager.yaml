@@ -14,7 +14,8 @@ metadata:
 # components: Tear down a Stack in order.
 # workloadmonitors: Keep the monitors that Templates render.
 # components/finalizers: Set owner references where the cluster checks who may.
-# deployments: Run Components, and try them as a dry run at admission.
+# deployments, statefulsets, daemonsets: Run Components, and try them as a dry run at admission.
+# jobs, cronjobs: Run Components and their hooks, and try them as a dry run at admission.
 # replicasets: Stop a deleted Deployment's pods if the garbage collector has missed them.
 # services, serviceaccounts, persistentvolumeclaims: Keep these children of Components.
 # configmaps, secrets: Keep config, keys and the CA, and notice changes in what pods and releases read.
@@ -23,11 +24,11 @@ metadata:
 # certificates: Get certificates for Ingresses.
 # namespaces: Match namespace selectors, and create, label and delete the namespaces of Stacks.
 # persistentvolumes: Make hostPath volumes and bind them again; it cannot delete one.
-# pods: Count monitored pods, name the cause of a stuck one, and see them gone.
+# pods: Count monitored pods, name the cause of a stuck one, see them gone, and delete one that blocks a StatefulSet.
 # endpointslices: See that a Service has a ready endpoint.
 # customresourcedefinitions: Notice Flux and cert-manager being installed or removed.
 # storageclasses: Tell whether a claim can grow.
-# nodes: Pin a hostPath volume to its node.
+# nodes: Pin a hostPath volume to its node, and see which nodes of a DaemonSet are Ready.
 # helmreleases: Attach monitors to releases, and ask for an upgrade when a digest changes.
 # helmreleases/finalizers: Set owner references where the cluster checks who may.
 # subjectaccessreviews: Check that a requester could do by hand what they ask for.
@@ -95,6 +96,20 @@ rules:
   - apps
   resources:
   - deployments
+  - statefulsets
+  - daemonsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  - cronjobs
   verbs:
   - get
   - list
@@ -195,6 +210,7 @@ rules:
   verbs:
   - list
   - watch
+  - delete
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -310,7 +326,7 @@ subjects:
   name: stackgate
   namespace: stackgate-system
 ---
-# components, workloadmonitors: Whoever may view a namespace may read these.
+# components, components/scale, workloadmonitors: Whoever may view a namespace may read these.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -323,13 +339,14 @@ rules:
   - stackgate.dev
   resources:
   - components
+  - components/scale
   - workloadmonitors
   verbs:
   - get
   - list
   - watch
 ---
-# components, workloadmonitors: Whoever may edit a namespace may write these.
+# components, components/scale, workloadmonitors: Whoever may edit a namespace may write these.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -343,6 +360,7 @@ rules:
   - stackgate.dev
   resources:
   - components
+  - components/scale
   - workloadmonitors
   verbs:
   - get
@@ -657,6 +675,7 @@ webhooks:
     - UPDATE
     resources:
     - components
+    - components/scale
     - configdigests
     - stacks
     - templates

@@ -1,6 +1,6 @@
 //! Components: what planning says of an edit, and how much of that refuses it.
 
-use super::{Access, Judgement, RELAX, changed_deployment, impact, preflight_deployment, relaxed, service_account};
+use super::{Access, Judgement, RELAX, impact, preflight, relaxed, service_account};
 use crate::{
     Cause, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     api::{Component, Stored},
@@ -33,20 +33,20 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
         problems.notice("spec.template", message);
     }
 
-    let mut preflight = None;
+    let mut dry_runs = Vec::new();
     if let Ok(plan) = after {
         if impact::runs_pods(&resolved)
             && service_account::changes(&resolved, previous.as_ref(), &plan)
             && !impact::restarts(&resolved, previous.as_ref(), &plan)
         {
-            problems.notice(Path::default(), service_account::warning([&resolved.id]));
+            problems.notice(Path::default(), service_account::warning(plan.workload().map(|workload| &workload.id)));
         }
         let is_scaled = old.is_some_and(|old| old.spec.replicas != new.spec.replicas);
-        if is_scaled || changed_deployment(&plan, previous.as_ref()).is_some() {
-            preflight = preflight_deployment(&resolved, plan);
+        if is_scaled || preflight::is_needed(&plan, previous.as_ref()) {
+            dry_runs = preflight::manifests(&resolved, &plan);
         }
     }
-    Judgement { problems, access: access(new), preflight }
+    Judgement { problems, access: access(new), preflight: preflight::deployment_among(&dry_runs), dry_runs }
 }
 
 /// Makes a warning of a refusal, if the Component has `stackgate.dev/admission: warn` and a change to its Template,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{RELAX, changed_deployment, dry_runs::DryRuns, relaxed, service_account};
+use super::{RELAX, dry_runs::DryRuns, preflight, relaxed, service_account};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Path, Plan, Problem, Problems, ResolvedComponent,
     api::Stored,
@@ -33,6 +33,8 @@ pub struct Impact {
     /// For each that is broken because another would get the same new child: that other.
     pub rivals: BTreeMap<Id, Id>,
     pub restarting: BTreeSet<Id>,
+    /// Those whose Job, or one of whose hooks, will run.
+    pub running_jobs: BTreeSet<Id>,
     /// Those that will run fewer pods, with how many before and after.
     pub shrinking: BTreeMap<Id, [i32; 2]>,
     /// Valid now, and afterwards without a plan for a reason that refuses nothing, such as a missing dependency.
@@ -148,7 +150,7 @@ impl Edit {
             return None;
         }
         let after = after.as_ref().ok()?;
-        let present = observed.deployment(id)?.workload().map(Scale::of);
+        let present = observed.workload(id).filter(|live| live.id.kind.has_replicas())?.workload().map(Scale::of);
         let component = observed.component(id)?;
         let size = |world: Overlay<'_>, plan| {
             Scale::wanted(DesiredReplicas::of(&ResolvedComponent::new(&component, &world), plan), present)
@@ -195,6 +197,11 @@ impl Edit {
             let each = impact.shrinking.iter().map(|(id, [now, then])| format!("{} ({now} to {then})", id.qualified()));
             let those = count(impact.shrinking.len(), "Component");
             problems.notice(Path::default(), format!("{those} will run fewer pods: {}", some_of(each, ", ")));
+        }
+        if !impact.running_jobs.is_empty() {
+            let names = some_of(impact.running_jobs.iter().map(Id::qualified), ", ");
+            let those = count(impact.running_jobs.len(), "Component");
+            problems.notice(Path::default(), format!("{those} will run a Job or hook: {names}"));
         }
         if !impact.restarting.is_empty() {
             let names = some_of(impact.restarting.iter().map(Id::qualified), ", ");
@@ -283,8 +290,8 @@ fn note(components: &mut BTreeMap<Id, Vec<Problem>>, id: &Id, problems: Vec<Prob
 
 /// Whether the Component has pods, or is about to, and the controller may change them.
 pub(super) fn runs_pods(resolved: &ResolvedComponent<'_>) -> bool {
-    let deployment = resolved.observed.deployment(&resolved.id);
-    let is_scaled_up = deployment.is_none_or(|live| live.workload().is_some_and(|rollout| rollout.wanted > 0));
+    let existing = resolved.workload().filter(|live| live.id.kind.has_replicas());
+    let is_scaled_up = existing.is_none_or(|live| live.workload().is_some_and(|workload| workload.wanted > 0));
     is_scaled_up && !resolved.skipped() && !resolved.disabled() && resolved.component.spec.replicas != Some(0)
 }
 
@@ -298,10 +305,10 @@ pub(super) fn restarts(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, 
 
 /// Whether the pods that a Component without a plan has kept differ from those that it will get.
 fn outdates(id: &Id, plan: &Plan, observed: &dyn Observed) -> bool {
-    let Some((live, spec)) = observed.deployment(id).zip(plan.deployment().and_then(|new| new.spec.as_ref())) else {
+    let Some((live, pod)) = observed.workload(id).zip(plan.pod_template()) else {
         return false;
     };
-    let mut wanted = json!({"spec": {"template": spec.template}});
+    let mut wanted = json!({"spec": {"template": pod}});
     if plan.secret_config {
         // Only the controller can make that hash.
         wanted["spec"]["template"]["metadata"]["annotations"][labels::CONFIG_HASH].take();
@@ -352,14 +359,19 @@ impl Impact {
     }
 
     fn note_change(&mut self, resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) {
-        if runs_pods(resolved) {
-            if restarts(resolved, before, after) {
+        if runs_pods(resolved)
+            && let Some(workload) = after.workload()
+        {
+            if before.is_some_and(|before| after.runs_a_job_after(before)) {
+                self.running_jobs.insert(resolved.id.clone());
+            }
+            if !workload.id.kind.runs_to_completion() && restarts(resolved, before, after) {
                 self.restarting.insert(resolved.id.clone());
             } else if service_account::changes(resolved, before, after) {
-                self.keeping_identity.insert(resolved.id.clone());
+                self.keeping_identity.insert(workload.id.clone());
             }
         }
-        if changed_deployment(after, before).is_some() {
+        if preflight::is_needed(after, before) {
             self.changed.add(resolved, after);
         }
     }

@@ -16,15 +16,16 @@ pub use component::relax;
 pub use config_digest::check as check_config_digest;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
-pub use preflight::preflight_deployment;
+pub use preflight::{manifests as preflight_manifests, preflight_deployment};
 pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
 #[allow(deprecated)]
 pub use crate::compat::trial;
 use crate::{
-    CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Plan, Problem, Problems,
+    CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Problem, Problems,
     api::{Stored, WorkloadMonitor},
+    decide::children::Manifest,
     labels, monitors,
     observed::State,
 };
@@ -35,8 +36,10 @@ pub struct Judgement {
     pub problems: Problems,
     /// What the requester must be allowed to do by hand.
     pub access: Vec<Access>,
-    /// The Deployment to try as a dry run, if it is new or changed.
+    /// The Deployment among `dry_runs`, if there is one.
     pub preflight: Option<Box<Deployment>>,
+    /// The workload and hooks to try as a dry run, if any of them is new or changed.
+    pub dry_runs: Vec<Manifest>,
 }
 
 /// One SubjectAccessReview.
@@ -101,10 +104,6 @@ fn judge_template(compiled: &CompiledTemplate, observed: &dyn Observed) -> Probl
         problem
     };
     template::check(compiled, observed).into_iter().map(relax).collect()
-}
-
-fn changed_deployment<'a>(plan: &'a Plan, previous: Option<&Plan>) -> Option<&'a Deployment> {
-    plan.deployment().filter(|new| previous.and_then(Plan::deployment).is_none_or(|old| old.spec != new.spec))
 }
 
 pub fn check_monitor(monitor: &WorkloadMonitor) -> Problems {

@@ -11,6 +11,10 @@ use crate::{
 
 /// Whether going from `before` to `after` changes the annotations of a ServiceAccount that exists.
 pub(super) fn changes(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) -> bool {
+    // Each run of a Job or CronJob has a new pod.
+    if after.workload().is_some_and(|workload| workload.id.kind.runs_to_completion()) {
+        return false;
+    }
     let Some(wanted) = annotations(after) else { return false };
     let id = Id { kind: Kind::ServiceAccount, ..resolved.id.clone() };
     let Some(live) = resolved.observed.child(&resolved.id, &id) else { return false };
@@ -27,9 +31,11 @@ fn annotations(plan: &Plan) -> Option<Strings> {
     })
 }
 
-pub(super) fn warning<'a>(components: impl IntoIterator<Item = &'a Id>) -> String {
-    let restart = |id: &Id| format!("`kubectl -n {} rollout restart deployment/{}`", id.namespace, id.name);
-    let commands: Vec<String> = components.into_iter().map(restart).collect();
+pub(super) fn warning<'a>(workloads: impl IntoIterator<Item = &'a Id>) -> String {
+    let restart = |id: &Id| {
+        format!("`kubectl -n {} rollout restart {}/{}`", id.namespace, id.kind.name().to_lowercase(), id.name)
+    };
+    let commands: Vec<String> = workloads.into_iter().map(restart).collect();
     format!(
         "the ServiceAccount's annotations change for {}, whose running pods keep the old identity until they \
          restart; run {}",

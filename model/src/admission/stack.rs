@@ -44,7 +44,7 @@ pub(super) fn judge(stack: &Stack, old: Option<&CachedObject>, observed: &dyn Ob
         }
     }
     let access = if syntax::dns_label(name).is_ok() { access(stack, labelled) } else { Vec::new() };
-    Judgement { problems, access, preflight: None }
+    Judgement { problems, access, ..Judgement::default() }
 }
 
 /// What is wrong with a Stack by itself. The controller does nothing for one that this refuses.

@@ -16,6 +16,11 @@ use super::{Condition, Role, Scalar, ServiceType, Strings, Unreadable, any_value
     namespaced,
     category = "stackgate",
     status = "ComponentStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
     selectable = ".spec.template",
     doc = "A Component is one workload, made by filling in a Template. It belongs to the Stack named like its namespace.",
     printcolumn(name = "Template", type_ = "string", json_path = ".spec.template"),
@@ -58,6 +63,9 @@ pub struct ComponentSpec {
     /// Components in this namespace that must be Ready before this one first starts. A Stack stops this one first.
     #[serde(default)]
     pub depends_on: Vec<String>,
+    /// Like `dependsOn`, and every later change of its pods also waits until these are Ready on their present inputs.
+    #[serde(default)]
+    pub roll_after: Vec<String>,
     /// An Ingress to the Service's main port, if the Template's `runtime.expose` allows one.
     pub ingress: Option<IngressChoice>,
     #[serde(skip)]
@@ -88,7 +96,8 @@ pub struct SecretRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct IngressChoice {
-    /// The host name.
+    /// The host name (default: the Template's `runtime.ingressHost`).
+    #[serde(default)]
     pub host: String,
     /// The path prefix (default `/`).
     pub path: Option<String>,
@@ -127,13 +136,19 @@ pub struct ComponentStatus {
     /// What `.Version` resolved to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// All that it depends on: `spec.dependsOn`, and the variables of type `component`.
+    /// All that it depends on: `spec.dependsOn`, `spec.rollAfter`, and the variables of type `component`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
     /// How many pods are wanted.
     pub replicas: i32,
     /// How many pods are ready.
     pub ready_replicas: i32,
+    /// The label selector of its pods, for an autoscaler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// A hash of the pod and config that were last applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_hash: Option<String>,
     /// The generation of the Template that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_generation: Option<i64>,

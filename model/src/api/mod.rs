@@ -12,6 +12,7 @@ mod stack;
 mod status;
 mod stored;
 mod template;
+mod workload;
 
 pub use component::*;
 pub use config_digest::*;
@@ -27,6 +28,7 @@ pub use stack::*;
 pub use status::*;
 pub use stored::*;
 pub use template::*;
+pub use workload::*;
 
 pub const GROUP: &str = crate::kind::GROUP;
 pub const VERSION: &str = crate::kind::VERSION;

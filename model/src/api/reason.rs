@@ -53,6 +53,14 @@ reasons! {
     KeyGenerated,
     DriftReverted,
     OwnerRemoved,
+    Completed,
+    Scheduled,
+    NoNodes,
+    JobFailed,
+    RunningHook,
+    HookFailed,
+    ProgressDeadlineExceeded,
+    StuckPodDeleted,
 }
 
 impl Reason {
@@ -81,8 +89,8 @@ impl Health {
 
     /// Whether its event is a warning. Waiting for something that is on its way is none.
     pub fn is_warning(&self) -> bool {
-        use Reason::{ComponentsNotReady, Debouncing, Deleting, Skipped, WaitingForDependency};
-        let expected = [WaitingForDependency, ComponentsNotReady, Debouncing, Deleting, Skipped];
+        use Reason::{ComponentsNotReady, Debouncing, Deleting, RunningHook, Skipped, WaitingForDependency};
+        let expected = [WaitingForDependency, ComponentsNotReady, Debouncing, Deleting, RunningHook, Skipped];
         match self.phase {
             Phase::Ready => false,
             Phase::Reconciling => !expected.into_iter().any(|reason| self.is(reason)),

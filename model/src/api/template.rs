@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Condition, Scalar, Selector, Strings, Unreadable, any_object, anything, conditions_schema, yes};
+use super::{
+    ConcurrencyPolicy, Condition, Hook, JobSettings, PodManagementPolicy, Scalar, Selector, Strings, Unreadable,
+    WorkloadKind, any_object, anything, conditions_schema, yes,
+};
 
 /// What a kind of workload looks like, and what its users may choose. It has either `runtime`, for Components, or
 /// `release`, to attach monitors to Flux HelmReleases.
@@ -49,6 +52,8 @@ pub struct TemplateSpec {
     pub storage: Vec<Storage>,
     /// The pods, and how they are reached.
     pub runtime: Option<Runtime>,
+    /// Jobs that run before or after each change of the pods, such as a migration.
+    pub hooks: Vec<Hook>,
     /// The Flux HelmReleases that get this Template's monitors.
     pub release: Option<Release>,
     /// WorkloadMonitors to make for each Component or HelmRelease.
@@ -152,9 +157,11 @@ pub struct Config {
     pub secret: bool,
 }
 
+pub(crate) const DEFAULT_FILE: &str = "config.yaml";
+
 impl Config {
     pub fn file(&self) -> &str {
-        self.file.as_deref().unwrap_or("config.yaml")
+        self.file.as_deref().unwrap_or(DEFAULT_FILE)
     }
 }
 
@@ -223,6 +230,9 @@ pub enum AccessMode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Runtime {
+    /// The kind of workload (default `Deployment`). It is not a template.
+    #[serde(default)]
+    pub kind: WorkloadKind,
     /// A whole Kubernetes PodSpec. Every string in it is a template.
     #[schemars(schema_with = "any_object")]
     pub pod: Value,
@@ -253,9 +263,9 @@ pub struct Runtime {
     /// Annotations for the Ingress. Values are templates.
     #[serde(default)]
     pub ingress_annotations: Strings,
-    /// As in a Deployment. A single-node volume means `Recreate`.
+    /// As in a Deployment, StatefulSet or DaemonSet. In a Deployment, a single-node volume means `Recreate`.
     pub strategy: Option<Strategy>,
-    /// As in a Deployment: how long a rollout may stand still before the Component is `Stalled`.
+    /// How long a rollout may stand still before the Component is `Stalled` (default 600).
     pub progress_deadline_seconds: Option<i32>,
     /// If present, the pods get a PodDisruptionBudget.
     pub disruption_budget: Option<DisruptionBudget>,
@@ -264,12 +274,33 @@ pub struct Runtime {
     /// Whether pods roll when another ConfigMap or Secret that they refer to changes (default true).
     #[serde(default = "yes")]
     pub reload: bool,
+    /// The main port's name in the Service (default `main`).
+    pub port_name: Option<String>,
+    /// Labels for the Service. Values are templates.
+    #[serde(default)]
+    pub service_labels: Strings,
+    /// The host where a Component's `ingress` names none. A template.
+    pub ingress_host: Option<String>,
+    /// A variable of type `component`. The pod gets that Component's config and keys, and by default its version.
+    pub inherit: Option<String>,
+    /// For a StatefulSet: whether pods start one after another (`OrderedReady`, the default) or all at once.
+    pub pod_management_policy: Option<PodManagementPolicy>,
+    /// For a Job or CronJob: the limits of a run.
+    pub job: Option<JobSettings>,
+    /// For a CronJob: when it runs, in cron format. A template.
+    pub schedule: Option<String>,
+    /// For a CronJob: the time zone of its schedule, such as `Europe/Berlin`. A template.
+    pub time_zone: Option<String>,
+    /// For a CronJob: what happens when a run is due while the last still runs (default `Forbid`).
+    pub concurrency_policy: Option<ConcurrencyPolicy>,
+    /// For a CronJob: how late a run may still start (default 300).
+    pub starting_deadline_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExtraPort {
-    /// The port's name in the Service. The main port is called `main`.
+    /// The port's name in the Service. The main port's is `portName`.
     pub name: String,
     /// The Service's port. A template; where it gives nothing, the port is left out.
     pub port: Scalar,
@@ -327,6 +358,7 @@ pub enum StrategyType {
     #[default]
     RollingUpdate,
     Recreate,
+    OnDelete,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -336,6 +368,8 @@ pub struct RollingUpdate {
     pub max_surge: Option<IntOrString>,
     /// How many pods may be missing: a number or a percentage.
     pub max_unavailable: Option<IntOrString>,
+    /// For a StatefulSet: only pods with at least this ordinal are updated.
+    pub partition: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

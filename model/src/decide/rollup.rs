@@ -26,7 +26,7 @@ pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
             name: component.name().to_owned(),
             template: component.spec.template.clone(),
             role: resolved.role(),
-            version: reported.or_else(|| resolved.version().ok().flatten().map(str::to_owned)),
+            version: reported.or_else(|| resolved.effective_version().ok().flatten()),
             ready: health.phase == Phase::Ready,
             reason: health.reason,
         });

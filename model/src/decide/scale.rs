@@ -1,4 +1,4 @@
-//! How many pods a Component's Deployment should ask for.
+//! How many pods a Component's workload should ask for.
 
 #[allow(deprecated)]
 pub use crate::compat::Wish;
@@ -36,7 +36,9 @@ impl DesiredReplicas {
 }
 
 fn mounts_single_node(resolved: &ResolvedComponent<'_>) -> bool {
-    let pods = resolved.observed.pods(&Query::Pods(resolved.id.clone()));
+    let mut pods = resolved.observed.pods(&Query::Pods(resolved.id.clone()));
+    // Each pod of a StatefulSet has a claim of its own.
+    pods.retain(|(_, pod)| pod.workload_kind() != Some(Kind::StatefulSet));
     pods.iter().filter_map(|(_, pod)| pod.ours.as_ref()).flat_map(|pod| &pod.claims).any(|name| {
         let claim =
             resolved.observed.child(&resolved.id, &Kind::PersistentVolumeClaim.id(&resolved.id.namespace, name));
@@ -49,7 +51,7 @@ impl Scale {
         Self { replicas: workload.wanted, resume: workload.resume }
     }
 
-    /// `present` is none before the Deployment exists.
+    /// `present` is none before the workload exists.
     pub fn wanted(desired: DesiredReplicas, present: Option<Self>) -> Self {
         // `kubectl rollout undo` brings back old annotations, so a size to resume at counts only during a pause.
         let size = match (desired.replicas, present) {

@@ -36,7 +36,7 @@ pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
     let mut strays = observed.pods(&Query::In(Kind::Pod, namespace.into()));
     strays.retain(|(_, pod)| {
         pod.component().is_some_and(|owner| {
-            let orphaned = observed.deployment(owner).is_some_and(|left| left.owner.is_none() && !left.terminating);
+            let orphaned = observed.workload(owner).is_some_and(|left| left.owner.is_none() && !left.terminating);
             observed.component(owner).is_none() && !orphaned && !taken_over(owner, observed)
         })
     });
@@ -93,9 +93,9 @@ fn awaiting(component: &Component, observed: &dyn Observed) -> String {
     let others: Vec<String> =
         component.finalizers().iter().filter(|name| !ours.contains(&name.as_str())).cloned().collect();
     let pods = observed.pods(&Query::Pods(id.clone()));
-    let deployment = observed.deployment(&id).filter(|deployment| deployment.terminating);
+    let workload = observed.workload(&id).filter(|workload| workload.terminating);
     let behind = if pods.is_empty() {
-        deployment.map(|deployment| held(&deployment.id, &deployment.finalizers))
+        workload.map(|workload| held(&workload.id, &workload.finalizers))
     } else {
         Some(lingering(&pods))
     };

@@ -75,7 +75,10 @@ impl Change<'_> {
                 CachedObject::Stack(stack) if self.is_edit() => {
                     owners.extend(stack.spec.versions_from.as_deref().map(|set| Kind::VersionSet.named(set)));
                 }
-                CachedObject::Child(child) if !self.is_monitor_status() => owners.extend(child.holder().cloned()),
+                CachedObject::Child(child) if !self.is_monitor_status() => {
+                    owners.extend(child.holder().cloned());
+                    owners.extend(child.cron_job().map(|cron_job| Id { kind: Kind::Component, ..cron_job }));
+                }
                 CachedObject::Pod(pod) => owners.extend(pod.component().cloned()),
                 CachedObject::Endpoints { component, .. } => owners.extend(component.as_deref().cloned()),
                 _ => {}
@@ -126,6 +129,10 @@ impl Change<'_> {
                     }
                 }
             }
+            Kind::Node if self.changes_node_readiness() => {
+                let sets = observed.find(&Query::All(Kind::DaemonSet));
+                woken.extend(sets.iter().filter_map(|set| observed.existing(set)?.component.clone()));
+            }
             kind if kind.is_child() => {
                 let readers = referring(id).into_iter().filter(|reader| reader.kind.is_workload());
                 woken.extend(readers.map(|workload| Id { kind: Kind::Component, ..workload }));
@@ -136,6 +143,11 @@ impl Change<'_> {
             _ => {}
         }
         woken
+    }
+
+    fn changes_node_readiness(&self) -> bool {
+        let is_ready = |node: Option<&CachedObject>| matches!(node, Some(CachedObject::Node { ready: true, .. }));
+        is_ready(self.old) != is_ready(self.new)
     }
 
     /// Whether the name of a child has been taken or freed, or has passed to another Component.
@@ -219,8 +231,8 @@ fn intent(object: Option<&CachedObject>) -> Option<impl PartialEq> {
         CachedObject::ConfigDigest(digest) => &digest.metadata,
         _ => return None,
     };
-    let skip = meta.annotations.as_ref().and_then(|annotations| annotations.get(labels::SKIP));
-    Some((meta.uid.as_ref(), meta.generation, meta.deletion_timestamp.is_some(), skip))
+    let requests = [labels::SKIP, labels::RERUN].map(|key| meta.annotations.as_ref()?.get(key));
+    Some((meta.uid.as_ref(), meta.generation, meta.deletion_timestamp.is_some(), requests))
 }
 
 #[cfg(test)]

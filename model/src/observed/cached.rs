@@ -10,6 +10,7 @@ use crate::{
     CompiledTemplate,
     api::{Component, ConfigDigest, DigestSource, Selector, Stack, Stored, Strings, Template, VersionSet},
     labels, syntax,
+    workload::Condition,
 };
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,8 @@ pub enum CachedObject {
     Foreign,
     Node {
         hostname: Option<Arc<str>>,
+        /// False if its `Ready` condition is `False` or `Unknown`.
+        ready: bool,
     },
     StorageClass {
         expandable: bool,
@@ -61,6 +64,14 @@ struct Plain {
     metadata: ObjectMeta,
     allow_volume_expansion: Option<bool>,
     endpoints: Option<Vec<Endpoint>>,
+    #[serde(default)]
+    status: PlainStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PlainStatus {
+    conditions: Vec<Condition>,
 }
 
 #[derive(Deserialize)]
@@ -95,8 +106,10 @@ impl CachedObject {
                 Self::Namespace(Arc::new(Namespace { uid, labels, annotations, terminating }))
             }
             Kind::Node => {
-                let hostname = plain()?.metadata.labels.and_then(|mut labels| labels.remove(super::pod::HOSTNAME));
-                Self::Node { hostname: hostname.map(Arc::from) }
+                let node = plain()?;
+                let hostname = node.metadata.labels.and_then(|mut labels| labels.remove(super::pod::HOSTNAME));
+                let is_down = |condition: &Condition| condition.type_ == "Ready" && condition.status != "True";
+                Self::Node { hostname: hostname.map(Arc::from), ready: !node.status.conditions.iter().any(is_down) }
             }
             Kind::StorageClass => Self::StorageClass { expandable: plain()?.allow_volume_expansion == Some(true) },
             Kind::EndpointSlice => {
@@ -112,10 +125,14 @@ impl CachedObject {
         })
     }
 
-    /// The pod, if this is one that the selector takes.
+    /// The pod, if this is one that the selector takes. A hook's pod counts for no monitor, whatever its labels.
     pub fn selected_by(&self, selector: &Selector) -> Option<&Arc<Pod>> {
         match self {
-            Self::Pod(pod) if selector.matches(|key| pod.labels.get(key)) => Some(pod),
+            Self::Pod(pod)
+                if pod.labels.get(labels::HOOK_OF).is_none() && selector.matches(|key| pod.labels.get(key)) =>
+            {
+                Some(pod)
+            }
             _ => None,
         }
     }
@@ -134,7 +151,13 @@ impl CachedObject {
             Self::HelmRelease(release) => release.sources().map(Query::Referring).collect(),
             Self::Child(child) => {
                 let sources = child.workload().into_iter().flat_map(|rollout| rollout.sources.ids(&child.id.namespace));
-                child.holder().cloned().map(Query::Children).into_iter().chain(sources.map(Query::Referring)).collect()
+                child
+                    .holder()
+                    .cloned()
+                    .map(Query::Children)
+                    .into_iter()
+                    .chain(sources.chain(child.cron_job()).map(Query::Referring))
+                    .collect()
             }
             Self::Pod(pod) => pod.component().cloned().map(Query::Pods).into_iter().collect(),
             Self::Endpoints { component, .. } => component.iter().map(|id| Query::Endpoints((**id).clone())).collect(),
@@ -148,9 +171,10 @@ fn referred_to(component: &Component) -> impl Iterator<Item = Id> {
     let namespace = component.namespace();
     let named = component.spec.variables.values().filter_map(|value| value.as_str());
     let recorded = component.status.iter().flat_map(|status| &status.depends_on);
-    let dependencies = (component.spec.depends_on.iter().chain(recorded).map(String::as_str))
-        .chain(named.filter(|name| syntax::service_name(name).is_ok()))
-        .map(|name| Kind::Component.id(namespace, name));
+    let dependencies =
+        (component.spec.depends_on.iter().chain(&component.spec.roll_after).chain(recorded).map(String::as_str))
+            .chain(named.filter(|name| syntax::service_name(name).is_ok()))
+            .map(|name| Kind::Component.id(namespace, name));
     let monitors = component.annotation(labels::MONITORS).into_iter().flat_map(|names| names.split_terminator(','));
     let monitors = monitors.map(|name| Kind::WorkloadMonitor.id(namespace, name));
     dependencies.chain(monitors).chain([Kind::Template.named(&component.spec.template)])

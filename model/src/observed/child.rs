@@ -11,7 +11,7 @@ use crate::{
     api::{AccessMode, Stored, Strings, WorkloadMonitor},
     labels,
     record::Record,
-    workload::{self, Condition, Stuck, WorkloadStatus},
+    workload::{self, Condition, JobStatus, Stuck, WorkloadStatus},
 };
 
 #[derive(Debug)]
@@ -154,7 +154,8 @@ impl LiveChild {
         let owner = owners.iter().find(|owner| owner.controller);
         let managed = Manager::all(&object).any(Manager::is_our_apply);
         // Controllers copy labels to what they make, as cert-manager does from an Ingress to its Certificate.
-        let copied = !managed && owner.is_some_and(|owner| !owner.is_ours());
+        // A CronJob's runs are the CronJob's, even one that Stackgate has started.
+        let copied = owner.is_some_and(|owner| !owner.is_ours() && (!managed || id.kind == Kind::Job));
         let holder = if labelled && !copied { meta.holder(id, install) } else { None };
         Ok(Some(Self {
             id: id.clone(),
@@ -198,6 +199,20 @@ impl LiveChild {
         if let State::Deployment(workload) = &self.state { Some(workload) } else { None }
     }
 
+    pub fn job(&self) -> Option<&JobStatus> {
+        self.workload()?.job.as_deref()
+    }
+
+    /// Whether it is a Job whose result is not on record yet, most likely because it still runs.
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == labels::RUN_FINALIZER)
+    }
+
+    /// The CronJob that it is a run of.
+    pub(crate) fn cron_job(&self) -> Option<Id> {
+        Some(Kind::CronJob.id(&self.id.namespace, self.job()?.cron_job.as_ref()?))
+    }
+
     /// A hash of one entry of a Secret, if it holds a value.
     pub fn entry(&self, name: &str) -> Option<u64> {
         let State::Secret(entries) = &self.state else { return None };
@@ -209,6 +224,7 @@ fn state(kind: Kind, object: &Value, json: &str, meta: &Metadata) -> Result<Stat
     if let Some(mut workload) = workload::observe(kind, object)? {
         let ours = Manager::all(object).find(|manager| manager.is_our_apply());
         workload.applies_replicas = ours.is_some_and(|ours| ours.fields()["f:spec"].get("f:replicas").is_some());
+        workload.changed = Manager::last_change(object);
         workload.resume = meta.annotation(labels::RESUME_REPLICAS).and_then(|size| size.parse().ok());
         let sources = meta.annotation(labels::RELOAD_SOURCES).and_then(|all| serde_json::from_str(all).ok());
         workload.sources = sources.unwrap_or_default();
@@ -224,7 +240,7 @@ fn state(kind: Kind, object: &Value, json: &str, meta: &Metadata) -> Result<Stat
         })),
         Kind::WorkloadMonitor => State::Monitor(Box::new(WorkloadMonitor::decode(json)?)),
         _ => {
-            let conditions = Vec::deserialize(&object["status"]["conditions"]).unwrap_or_default();
+            let conditions = Condition::all(object);
             Condition::stuck(&conditions, "Ready", "False").map_or(State::Plain, |why| State::NotReady(Box::new(why)))
         }
     })

@@ -31,6 +31,12 @@ impl<'a> Manager<'a> {
         !self.is_our_apply() && self.name() != labels::SCALER && self.0["subresource"].is_null()
     }
 
+    /// When anything but the status was last written.
+    pub fn last_change(object: &'a Value) -> Option<jiff::Timestamp> {
+        let editors = Self::all(object).filter(|manager| manager.0["subresource"] != "status");
+        editors.filter_map(|manager| manager.0["time"].as_str()?.parse().ok()).max()
+    }
+
     /// The name of whoever else has most recently changed anything but the status.
     pub fn last_editor(object: &'a Value) -> Option<&'a str> {
         let others = Self::all(object).filter(|manager| {

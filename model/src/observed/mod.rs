@@ -6,6 +6,7 @@
 mod cached;
 mod child;
 mod content;
+mod exit;
 mod fingerprint;
 mod managers;
 mod pod;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use cached::{CachedObject, Namespace};
 pub use child::{Claim, LiveChild, State, Volume};
 pub use content::{Content, Entries};
+pub use exit::last_exit;
 pub use fingerprint::Fingerprint;
 pub(crate) use fingerprint::merge_key;
 pub(crate) use managers::Manager;
@@ -33,7 +35,7 @@ use crate::{
 };
 pub use crate::{
     kind::{Id, Kind},
-    workload::{Stuck, WorkloadStatus},
+    workload::{JobStatus, StatefulSetStatus, Stuck, WorkloadStatus},
 };
 
 /// How this Stackgate was started.
@@ -61,12 +63,14 @@ pub enum Query {
     Referring(Id),
     /// The objects that carry this Component's or HelmRelease's labels, pods aside.
     Children(Id),
-    /// The pods of this Component's Deployment.
+    /// The pods of this Component's workload and hooks.
     Pods(Id),
     /// The EndpointSlices of this Component's Service.
     Endpoints(Id),
     /// The Templates that have `release`.
     ReleaseTemplates,
+    /// The objects of this kind and namespace whose names begin with this name.
+    Prefixed(Id),
 }
 
 pub trait Observed: Send + Sync {
@@ -153,6 +157,16 @@ impl dyn Observed + '_ {
     /// The object that runs the Component's pods.
     pub fn workload(&self, component: &Id) -> Option<Arc<LiveChild>> {
         Kind::workloads().find_map(|kind| self.child(component, &Id { kind, ..component.clone() }))
+    }
+
+    /// There is more than one while a Component changes its kind.
+    pub(crate) fn workloads(&self, component: &Id) -> Vec<Arc<LiveChild>> {
+        Kind::workloads().filter_map(|kind| self.child(component, &Id { kind, ..component.clone() })).collect()
+    }
+
+    /// The Jobs of a CronJob.
+    pub(crate) fn runs_of(&self, cron_job: &Id) -> Vec<Arc<LiveChild>> {
+        self.find(&Query::Referring(cron_job.clone())).iter().filter_map(|id| self.existing(id)).collect()
     }
 
     /// The Component's Deployment.

@@ -37,14 +37,23 @@ pub struct Pod {
     /// Succeeded or failed.
     pub finished: bool,
     pub terminating: bool,
-    /// Present if a Component's Deployment made it.
+    /// Present if a Component's workload or hook made it.
     pub ours: Option<Box<Replica>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Replica {
     pub component: Id,
+    pub uid: String,
+    /// The kind of the Component's workload that it belongs to, or none if it is a hook's.
+    pub workload: Option<Kind>,
+    /// Empty unless it belongs to a Deployment.
     pub replica_set: String,
+    pub job: Option<String>,
+    /// Whether its phase is still `Pending`.
+    pub pending: bool,
+    /// When it was created, or last became Ready or stopped being so.
+    pub changed: Option<Timestamp>,
     pub created: Option<Timestamp>,
     pub node: Option<String>,
     pub claims: Vec<String>,
@@ -57,13 +66,43 @@ impl Pod {
         self.ours.as_ref().map(|replica| &replica.component)
     }
 
+    pub(crate) fn workload_kind(&self) -> Option<Kind> {
+        self.ours.as_ref()?.workload
+    }
+
+    /// The name of the Job that it belongs to, if it is a Component's.
+    pub(crate) fn job(&self) -> Option<&str> {
+        self.ours.as_ref()?.job.as_deref()
+    }
+
+    /// Whether it is stuck before its first container has run.
+    pub(crate) fn cannot_start(&self) -> bool {
+        self.ours.as_ref().is_some_and(|ours| ours.pending && ours.stuck.is_some())
+    }
+
+    /// Whether this is a finished pod of any Job. Those pile up, and no decision reads them, so they are not cached.
+    pub fn is_spent(json: &str) -> bool {
+        if !json.contains(r#""Job""#) {
+            return false;
+        }
+        serde_json::from_str::<Wire>(json).is_ok_and(|pod| {
+            pod.status.is_finished() && pod.metadata.owner_references.iter().any(|owner| owner.kind == "Job")
+        })
+    }
+
     pub(super) fn read(id: &Id, json: &str) -> Result<Self, serde_json::Error> {
         let Wire { metadata, spec, status } = serde_json::from_str(json)?;
         let mut ours = None;
-        if let Some((component, owner)) = metadata.maker() {
+        if let Some((component, workload, owner)) = metadata.maker() {
+            let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
             ours = Some(Replica {
                 component: Kind::Component.id(&id.namespace, component),
-                replica_set: owner.name.clone(),
+                uid: metadata.uid.clone(),
+                workload,
+                replica_set: if owner.kind == "ReplicaSet" { owner.name.clone() } else { String::new() },
+                job: (owner.kind == "Job").then(|| owner.name.clone()),
+                pending: matches!(status.phase.as_str(), "" | "Pending"),
+                changed: metadata.creation_timestamp.max(ready.and_then(|ready| ready.last_transition_time)),
                 created: metadata.creation_timestamp,
                 stuck: status.stuck(&spec),
                 node: spec.node_name,
@@ -74,7 +113,7 @@ impl Pod {
         Ok(Self {
             labels: Labels::from(&metadata.labels),
             ready: status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            finished: status.is_finished(),
             terminating: metadata.deletion_timestamp.is_some(),
             ours: ours.map(Box::new),
         })
@@ -92,6 +131,7 @@ struct Wire {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
+    uid: String,
     labels: Strings,
     finalizers: Vec<String>,
     owner_references: Vec<Owner>,
@@ -100,15 +140,19 @@ struct Metadata {
 }
 
 impl Metadata {
-    /// The Component whose workload has made the pod, and the pod's owner. The labels alone do not tell, because a
-    /// copy of the workload under another name gives its pods the same.
-    fn maker(&self) -> Option<(&str, &Owner)> {
+    /// The Component that the pod was made for, the kind of its workload unless the pod is a hook's, and the pod's
+    /// owner. The labels alone do not tell, because a copy of the workload under another name gives its pods the same.
+    fn maker(&self) -> Option<(&str, Option<Kind>, &Owner)> {
         if self.labels.get(labels::MANAGED_BY)? != labels::STACKGATE {
             return None;
         }
+        let mut owners = self.owner_references.iter();
+        if let Some((component, hook)) = self.labels.get(labels::HOOK_OF).zip(self.labels.get(labels::HOOK)) {
+            let job = owners.find(|owner| owner.kind == "Job" && owner.name == format!("{component}-{hook}"))?;
+            return Some((component, None, job));
+        }
         let component = self.labels.get(labels::COMPONENT)?.as_str();
-        let is_its_workload = |owner: &&Owner| workload::behind(&owner.kind, &owner.name) == Some(component);
-        Some((component, self.owner_references.iter().find(is_its_workload)?))
+        owners.find_map(|owner| Some((component, Some(workload::behind(component, &owner.kind, &owner.name)?), owner)))
     }
 }
 
@@ -193,6 +237,10 @@ struct Exit {
 }
 
 impl Status {
+    fn is_finished(&self) -> bool {
+        matches!(self.phase.as_str(), "Succeeded" | "Failed")
+    }
+
     fn stuck(&self, spec: &Spec) -> Option<Stuck> {
         if let Some(unscheduled) = Condition::stuck(&self.conditions, "PodScheduled", "False") {
             return Some(unscheduled);

@@ -73,6 +73,12 @@ impl Observed for Snapshot {
                 let within = |id: &&Id| id.kind == *kind && id.namespace == *namespace;
                 from(kind.id(namespace, "")).take_while(within).cloned().collect()
             }
+            Query::Prefixed(prefix) => {
+                let has_prefix = |id: &&Id| {
+                    id.kind == prefix.kind && id.namespace == prefix.namespace && id.name.starts_with(&*prefix.name)
+                };
+                from(prefix.clone()).take_while(has_prefix).cloned().collect()
+            }
             _ => {
                 let rows = self.index.range((query.clone(), None)..);
                 rows.take_while(|(found, _)| found == query).filter_map(|(_, id)| id.clone()).collect()

@@ -15,6 +15,7 @@ fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path>
     let field = |input: &Vec<String>| match (input.first()?.as_str(), input.get(1)) {
         ("Variables", Some(name)) => Some((spec.variables.contains_key(name), Path::new("spec.variables").field(name))),
         ("Version", _) => Some((spec.version.is_some(), Path::new("spec.version"))),
+        ("Replicas", _) => Some((spec.replicas.is_some(), Path::new("spec.replicas"))),
         ("Name", _) => Some((false, Path::new("metadata.name"))),
         _ => None,
     };
@@ -106,6 +107,7 @@ fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String
     let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
     Some(match steps[..] {
         ["Version"] => ".Version is missing; set it here, or in the Stack, its VersionSet or the Template".to_owned(),
+        ["Replicas"] => ".Replicas is missing; set it here".to_owned(),
         ["Stack", "Variables", name] => {
             let stack = &inputs.id.namespace;
             format!(".Stack.Variables.{name} is missing; set spec.variables.{name} in Stack {stack:?}")

@@ -2,7 +2,8 @@
 
 use k8s_openapi::{
     api::{
-        apps::v1::Deployment,
+        apps::v1::{DaemonSet, Deployment, StatefulSet},
+        batch::v1::{CronJob, Job},
         core::v1::{ConfigMap, PersistentVolume, PersistentVolumeClaim, Secret, Service, ServiceAccount},
         networking::v1::Ingress,
         policy::v1::PodDisruptionBudget,
@@ -15,7 +16,7 @@ use serde::Serialize;
 use super::{Certificate, Record};
 use crate::{
     Id, Kind,
-    api::{Strings, WorkloadMonitor},
+    api::{HookTime, Strings, WorkloadMonitor},
     labels,
     workload::Workload,
 };
@@ -36,6 +37,13 @@ macro_rules! objects {
                 match self {
                     $(Self::$kind(_) => Kind::$kind,)*
                     Self::Custom(kind, _) => *kind,
+                }
+            }
+
+            fn meta(&self) -> &ObjectMeta {
+                match self {
+                    $(Self::$kind(object) => object.meta(),)*
+                    Self::Custom(_, object) => object.meta(),
                 }
             }
 
@@ -60,7 +68,11 @@ objects!(
     PodDisruptionBudget,
     Certificate,
     Ingress,
-    WorkloadMonitor
+    WorkloadMonitor,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    CronJob
 );
 
 fn without_kind<S: serde::Serializer>(_: &Kind, object: &DynamicObject, serializer: S) -> Result<S::Ok, S::Error> {
@@ -70,14 +82,22 @@ fn without_kind<S: serde::Serializer>(_: &Kind, object: &DynamicObject, serializ
 impl Object {
     pub(crate) fn workload(&self) -> Option<&dyn Workload> {
         match self {
-            Self::Deployment(deployment) => Some(&**deployment),
+            Self::Deployment(workload) => Some(&**workload),
+            Self::StatefulSet(workload) => Some(&**workload),
+            Self::DaemonSet(workload) => Some(&**workload),
+            Self::Job(workload) => Some(&**workload),
+            Self::CronJob(workload) => Some(&**workload),
             _ => None,
         }
     }
 
     pub(crate) fn workload_mut(&mut self) -> Option<&mut dyn Workload> {
         match self {
-            Self::Deployment(deployment) => Some(&mut **deployment),
+            Self::Deployment(workload) => Some(&mut **workload),
+            Self::StatefulSet(workload) => Some(&mut **workload),
+            Self::DaemonSet(workload) => Some(&mut **workload),
+            Self::Job(workload) => Some(&mut **workload),
+            Self::CronJob(workload) => Some(&mut **workload),
             _ => None,
         }
     }
@@ -94,6 +114,10 @@ pub enum ChildRole {
     Storage,
     Workload,
     Other,
+    /// A hook's Job.
+    Hook(HookTime),
+    /// The copy of `Config` that hooks read, so that they see new config before the pods do.
+    HookConfig,
 }
 
 impl ChildRole {
@@ -101,7 +125,10 @@ impl ChildRole {
         let suffix = child.name.strip_prefix(&*component.name);
         match child.kind {
             Kind::ConfigMap | Kind::Secret if matches!(suffix, Some("-env" | "-config")) => Self::Config,
+            Kind::ConfigMap | Kind::Secret if matches!(suffix, Some(".hook-env" | ".hook-config")) => Self::HookConfig,
             Kind::Secret => Self::Key,
+            // The name does not tell when it runs, which only planning needs to know.
+            Kind::Job if suffix != Some("") => Self::Hook(HookTime::BeforeRollout),
             kind if kind.is_volume() => Self::Storage,
             kind if kind.is_workload() => Self::Workload,
             _ => Self::Other,
@@ -119,10 +146,12 @@ impl Stage {
     const ACCOUNT: Self = Self(20);
     const STORAGE: Self = Self(30);
     const SERVICE: Self = Self(40);
+    const BEFORE_ROLLOUT: Self = Self(45);
     /// Config comes right before the pods, so that a refused claim or Service leaves them a matching pair.
     const CONFIG: Self = Self(50);
     const WORKLOAD: Self = Self(60);
     pub(crate) const AFTER_WORKLOAD: Self = Self(70);
+    const AFTER_ROLLOUT: Self = Self(80);
 
     fn of(role: ChildRole, kind: Kind) -> Self {
         match (role, kind) {
@@ -131,7 +160,9 @@ impl Stage {
             (ChildRole::Config, _) => Self::CONFIG,
             (ChildRole::Workload, _) => Self::WORKLOAD,
             (ChildRole::Other, Kind::ServiceAccount) => Self::ACCOUNT,
-            (ChildRole::Other, Kind::Service) => Self::SERVICE,
+            (ChildRole::Other, Kind::Service) | (ChildRole::HookConfig, _) => Self::SERVICE,
+            (ChildRole::Hook(HookTime::BeforeRollout), _) => Self::BEFORE_ROLLOUT,
+            (ChildRole::Hook(HookTime::AfterRollout), _) => Self::AFTER_ROLLOUT,
             (ChildRole::Other, _) => Self::AFTER_WORKLOAD,
         }
     }
@@ -162,6 +193,14 @@ impl Child {
         };
         let role = ChildRole::of(&id, component);
         Self { stage: Stage::of(role, id.kind), role, id, object, retained: false }
+    }
+
+    pub(super) fn with_role(self, role: ChildRole) -> Self {
+        Self { stage: Stage::of(role, self.id.kind), role, ..self }
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.object.meta().annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     pub fn label(&mut self, labels: Strings) -> &mut Self {

@@ -25,20 +25,20 @@ use crate::{
 /// The way out for a claim that no volume was ever made for, and that therefore holds no data.
 const START_OVER: &str = "as it is not bound yet, delete the Component and then the claim";
 
-/// The volume's claim, and before it the PersistentVolume of a `hostPath`.
+/// One claim of the volume, and before it the PersistentVolume of a `hostPath`.
 pub(super) fn children(
     inputs: &Inputs<'_>,
+    id: &Id,
     volume: &Volume,
     record: &Record,
     previous: Option<&Plan>,
     problems: &mut Problems,
 ) -> Vec<Child> {
-    let id = inputs.child_id(Kind::PersistentVolumeClaim, &volume.name);
     let record = Record { mounts: volume.mounts.clone(), ..record.clone() };
     let mut claim = new_claim(inputs.id, volume);
     let mut asked = claim.size.clone();
     if volume.size.is_some()
-        && let Some((holder, existing)) = existing_claim(inputs, volume, previous)
+        && let Some((holder, existing)) = existing_claim(inputs, id, volume, previous)
     {
         check_unchanged(inputs.id, volume, &holder, &existing, problems);
         claim = Claim { size: resize(inputs, volume, &holder, &existing, problems), ..existing };
@@ -58,13 +58,7 @@ pub(super) fn children(
         child.record(&record, true);
         children.push(child);
     }
-    let spec = PersistentVolumeClaimSpec {
-        access_modes: Some(mode_names(&claim.access_modes)),
-        resources: Some(VolumeResourceRequirements { requests: Some(storage(&claim.size)), limits: None }),
-        storage_class_name: claim.class,
-        volume_name: if volume.host_path { claim.volume } else { None },
-        ..PersistentVolumeClaimSpec::default()
-    };
+    let spec = spec(claim, volume.host_path);
     let object = PersistentVolumeClaim { spec: Some(spec), ..PersistentVolumeClaim::default() };
     let mut child = inputs.child(&id.name, Object::PersistentVolumeClaim(Box::new(object)));
     child.record(&record, volume.retain).annotate([(labels::SIZE.to_owned(), asked)]);
@@ -75,8 +69,18 @@ pub(super) fn children(
     children
 }
 
+pub(super) fn spec(claim: Claim, on_host: bool) -> PersistentVolumeClaimSpec {
+    PersistentVolumeClaimSpec {
+        access_modes: Some(mode_names(&claim.access_modes)),
+        resources: Some(VolumeResourceRequirements { requests: Some(storage(&claim.size)), limits: None }),
+        storage_class_name: claim.class,
+        volume_name: if on_host { claim.volume } else { None },
+        ..PersistentVolumeClaimSpec::default()
+    }
+}
+
 /// The claim that would be made for a volume that has none.
-fn new_claim(component: &Id, volume: &Volume) -> Claim {
+pub(super) fn new_claim(component: &Id, volume: &Volume) -> Claim {
     Claim {
         size: volume.size.clone().unwrap_or_default(),
         class: if volume.host_path { Some(String::new()) } else { volume.class.clone() },
@@ -88,13 +92,12 @@ fn new_claim(component: &Id, volume: &Volume) -> Claim {
 
 /// What the volume is held to already, and by which object: its claim, a `hostPath` that outlived the claim, or the
 /// claim of the previous plan.
-fn existing_claim(inputs: &Inputs<'_>, volume: &Volume, previous: Option<&Plan>) -> Option<(Id, Claim)> {
+fn existing_claim(inputs: &Inputs<'_>, id: &Id, volume: &Volume, previous: Option<&Plan>) -> Option<(Id, Claim)> {
     let live = |id: &Id| inputs.observed.child(inputs.id, id).filter(|child| !child.terminating);
-    let id = inputs.child_id(Kind::PersistentVolumeClaim, &volume.name);
-    if let Some(child) = live(&id)
+    if let Some(child) = live(id)
         && let State::Claim(claim) = &child.state
     {
-        return Some((id, Claim::clone(claim)));
+        return Some((id.clone(), Claim::clone(claim)));
     }
     if let Some(child) = live(&host_path::id(inputs.id, &volume.name))
         && let State::Volume(kept) = &child.state
@@ -102,7 +105,8 @@ fn existing_claim(inputs: &Inputs<'_>, volume: &Volume, previous: Option<&Plan>)
         let kept = Volume { host_path: true, size: Some(kept.size.clone()), ..volume.clone() };
         return Some((child.id.clone(), new_claim(inputs.id, &kept)));
     }
-    Some((id, new_claim(inputs.id, previous?.volume(&volume.name)?)))
+    let previous = previous.filter(|plan| plan.children.iter().any(|child| child.id == *id))?;
+    Some((id.clone(), new_claim(inputs.id, previous.volume(&volume.name)?)))
 }
 
 fn is_on_host(component: &Id, volume: &Volume, claim: &Claim) -> bool {

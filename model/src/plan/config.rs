@@ -1,6 +1,6 @@
 //! `config`: one flat map, delivered as environment variables and as a file.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
 use k8s_openapi::{
     ByteString,
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Child, Inputs, Object, Record};
 use crate::{
     Cause, Path, Problems,
-    api::{Component, Strings},
+    api::{Component, DEFAULT_FILE, Strings},
     field::Renderer,
     template::config::{check_keys, env_name},
     wording::suggest,
@@ -26,6 +26,20 @@ const MOST_FILE_BYTES: usize = 1024 * 1024;
 pub(super) struct Config {
     values: Strings,
     files: Strings,
+    /// None if neither the Template nor a Component that it inherits from has config.
+    pub delivery: Option<Delivery>,
+    /// Whether it should be inherited and cannot be, so that nobody can tell which keys there are.
+    is_unknown: bool,
+}
+
+/// How the config reaches the pods.
+#[derive(Clone, Default)]
+pub(super) struct Delivery {
+    pub secret: bool,
+    pub env: bool,
+    /// `config.file`, if it is set.
+    pub file: Option<String>,
+    pub mount_path: Option<String>,
 }
 
 pub(super) fn check_size(component: &Component, problems: &mut Problems) {
@@ -38,6 +52,14 @@ pub(super) fn check_size(component: &Component, problems: &mut Problems) {
 }
 
 impl Config {
+    pub fn unknown() -> Self {
+        Self { is_unknown: true, delivery: Some(Delivery::default()), ..Self::default() }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.delivery.as_ref().is_some_and(|delivery| delivery.secret)
+    }
+
     /// The flat map as YAML. Pods restart when these bytes change, so they do not depend on a library's style.
     fn file(&self) -> String {
         if self.values.is_empty() {
@@ -89,25 +111,50 @@ fn write_scalar(text: &str, out: &mut String) {
 }
 
 /// The Template's defaults and files, under the Component's own values.
-pub(super) fn render(inputs: &Inputs<'_>, renderer: &mut Renderer, problems: &mut Problems) -> Config {
+/// The Component's own values come first, then its Template's defaults, and then what it inherits.
+pub(super) fn render(
+    inputs: &Inputs<'_>,
+    inherited: Config,
+    renderer: &mut Renderer,
+    problems: &mut Problems,
+) -> Config {
     let at = Path::new("spec.config");
     let own = &inputs.component.spec.config;
-    check_unknown_keys(inputs, problems);
-    let Some(template) = &inputs.compiled.config else { return Config::default() };
-    let declared = &template.declared;
-
-    let mut values = own.clone();
-    values.retain(|key, _| template.allows(key));
-    let added = values.keys().filter(|key| !declared.defaults.contains_key(*key));
-    check_keys(declared.defaults.keys().chain(added), declared.env, &at, problems);
-    for (key, field) in &template.defaults {
-        if !values.contains_key(key)
-            && let Some(value) = renderer.value(field)
-        {
-            values.insert(key.clone(), value);
-        }
+    let template = inputs.compiled.config.as_ref();
+    let is_known = |key: &String| inherited.values.contains_key(key) || template.is_some_and(|t| t.allows(key));
+    if !inherited.is_unknown {
+        check_unknown_keys(inputs, &inherited, own.keys().filter(|key| !is_known(key)), problems);
     }
-    if declared.env {
+    let mut values = own.clone();
+    values.retain(|key, _| is_known(key));
+    let Config { mut files, mut delivery, .. } = inherited;
+    let mut declared_keys = BTreeSet::new();
+    if let Some(template) = template {
+        let declared = &template.declared;
+        let inherited = delivery.unwrap_or_default();
+        delivery = Some(Delivery {
+            secret: declared.secret || inherited.secret,
+            env: declared.env,
+            file: declared.file.clone().or(inherited.file),
+            mount_path: declared.mount_path.clone().or(inherited.mount_path),
+        });
+        declared_keys.extend(declared.defaults.keys());
+        for (key, field) in &template.defaults {
+            if !values.contains_key(key)
+                && let Some(value) = renderer.value(field)
+            {
+                values.insert(key.clone(), value);
+            }
+        }
+        files.extend(template.files.iter().filter_map(|(name, field)| Some((name.clone(), renderer.verbatim(field)?))));
+    }
+    for (key, value) in inherited.values {
+        values.entry(key).or_insert(value);
+    }
+    let is_env = delivery.as_ref().is_some_and(|delivery| delivery.env);
+    let added = values.keys().filter(|key| !declared_keys.contains(key));
+    check_keys(declared_keys.iter().copied().chain(added), is_env, &at, problems);
+    if is_env {
         for (key, value) in &values {
             if value.contains('\0') {
                 problems.invalid(at.field(key), "holds a NUL, which no environment variable can; remove it");
@@ -116,16 +163,19 @@ pub(super) fn render(inputs: &Inputs<'_>, renderer: &mut Renderer, problems: &mu
             }
         }
     }
-    let file = |(name, field): &(String, _)| Some((name.clone(), renderer.verbatim(field)?));
-    Config { values, files: template.files.iter().filter_map(file).collect() }
+    Config { values, files, delivery, is_unknown: inherited.is_unknown }
 }
 
-fn check_unknown_keys(inputs: &Inputs<'_>, problems: &mut Problems) {
+fn check_unknown_keys<'a>(
+    inputs: &Inputs<'_>,
+    inherited: &Config,
+    unknown: impl Iterator<Item = &'a String>,
+    problems: &mut Problems,
+) {
     let template = inputs.compiled.config.as_ref();
-    let unknown =
-        inputs.component.spec.config.keys().filter(|key| template.is_none_or(|template| !template.allows(key)));
     for key in unknown.take(Problems::MOST_OF_A_CAUSE) {
-        let known = template.iter().flat_map(|template| template.declared.defaults.keys().map(String::as_str));
+        let declared = template.iter().flat_map(|template| template.declared.defaults.keys());
+        let known = declared.chain(inherited.values.keys()).map(String::as_str);
         let more = template.and_then(|template| template.additional.as_ref());
         let more = more.map(|pattern| format!(" (further keys must match {pattern})")).unwrap_or_default();
         let message = format!("{} has no such config key{more}; {}", inputs.template_id(), suggest(key, known));
@@ -135,13 +185,13 @@ fn check_unknown_keys(inputs: &Inputs<'_>, problems: &mut Problems) {
 
 /// The ConfigMaps or Secrets `<name>-env` and `<name>-config`.
 pub(super) fn children(inputs: &Inputs<'_>, config: &Config, record: &Record, problems: &mut Problems) -> Vec<Child> {
-    let Some(declared) = &inputs.template.config else { return Vec::new() };
+    let Some(declared) = &config.delivery else { return Vec::new() };
     let mut contents: Vec<(&str, Strings)> = Vec::new();
     if declared.env {
         contents.push(("env", config.values.iter().map(|(key, value)| (env_name(key), value.clone())).collect()));
     }
     let mut files = config.files.clone();
-    files.insert(declared.file().to_owned(), config.file());
+    files.insert(declared.file.as_deref().unwrap_or(DEFAULT_FILE).to_owned(), config.file());
     contents.push(("config", files));
 
     let mut children = Vec::new();

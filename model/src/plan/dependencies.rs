@@ -18,8 +18,10 @@ const NEARBY: usize = 32;
 
 /// What is wrong with `dependsOn` whatever the other Components are.
 pub(super) fn check_names(component: &Component, problems: &mut Problems) {
-    for (index, name) in component.spec.depends_on.iter().enumerate() {
-        let at = Path::new("spec.dependsOn").index(index);
+    let lists = [("spec.dependsOn", &component.spec.depends_on), ("spec.rollAfter", &component.spec.roll_after)];
+    for (list, index, name) in lists.iter().flat_map(|(list, names)| (0..).zip(*names).map(move |(i, n)| (list, i, n)))
+    {
+        let at = Path::new(list).index(index);
         problems.check(&at, syntax::service_name(name));
         if name == component.name() {
             problems.invalid(at, makes_a_cycle(&[name.clone(), name.clone()]));
@@ -38,7 +40,7 @@ pub(super) fn check(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>, p
         }
         let Some(sibling) = resolved.sibling(name) else {
             // A variable that names no Component is reported where it is resolved.
-            if at.starts_with(&"spec.dependsOn".into()) && *name != resolved.component.name() {
+            if !at.starts_with(&"spec.variables".into()) && *name != resolved.component.name() {
                 problems.notice(at, absent(name));
             }
             continue;

@@ -1,30 +1,23 @@
 //! The Deployment around the pod template: its strategy and its deadline.
 
-use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
-        core::v1::PodTemplateSpec,
-    },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+use k8s_openapi::api::{
+    apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
+    core::v1::PodTemplateSpec,
 };
 
-use super::{Child, Inputs, Object, Record};
+use super::{Child, Inputs, Object};
 use crate::api::{Runtime, StrategyType};
 
-pub(super) fn child(inputs: &Inputs<'_>, pod: PodTemplateSpec, single_writer: bool, record: &Record) -> Child {
+pub(super) fn child(inputs: &Inputs<'_>, pod: PodTemplateSpec, single_writer: bool) -> Child {
     let spec = DeploymentSpec {
-        selector: LabelSelector { match_labels: Some(inputs.selector()), match_expressions: None },
+        selector: inputs.label_selector(),
         strategy: Some(strategy(inputs.runtime, single_writer)),
         progress_deadline_seconds: inputs.runtime.progress_deadline_seconds,
         template: pod,
         ..DeploymentSpec::default()
     };
     let deployment = Deployment { spec: Some(spec), ..Deployment::default() };
-    let mut child = inputs.child(&inputs.id.name, Object::Deployment(Box::new(deployment)));
-    if !record.immutable.is_empty() {
-        child.record(record, false);
-    }
-    child
+    inputs.child(&inputs.id.name, Object::Deployment(Box::new(deployment)))
 }
 
 fn strategy(runtime: &Runtime, single_writer: bool) -> DeploymentStrategy {

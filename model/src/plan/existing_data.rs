@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Record;
+use super::claim_names;
 use crate::{Id, Kind, ResolvedComponent};
 
 pub(super) struct ExistingData {
@@ -65,8 +66,9 @@ impl ExistingData {
     pub fn is_retained(&self, resolved: &ResolvedComponent<'_>) -> bool {
         let declared = resolved.template.as_ref().map(|compiled| &compiled.template.spec.storage[..]);
         let declared = declared.unwrap_or_default();
+        let per_pod = resolved.workload_kind() == Some(Kind::StatefulSet);
         let is_declared =
-            |id: &Id| declared.iter().any(|volume| format!("{}-{}", resolved.id.name, volume.name) == *id.name);
+            |id: &Id| declared.iter().any(|volume| claim_names::is_of(&id.name, &resolved.id, &volume.name, per_pod));
         declared.iter().any(|volume| volume.retain)
             || self.volumes().any(|(id, record)| record.retained && !is_declared(id))
     }

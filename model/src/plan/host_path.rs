@@ -95,7 +95,7 @@ fn first_node(inputs: &Inputs<'_>, claim: &Id) -> Option<String> {
     let (_, node) = users.filter_map(|pod| Some((pod.created, pod.node.as_ref()?))).min()?;
     // A pin is for good, so it waits until the node is known: its hostname need not be its name.
     match inputs.observed.get(&Kind::Node.named(node))? {
-        CachedObject::Node { hostname: Some(hostname) } => Some(hostname.to_string()),
+        CachedObject::Node { hostname: Some(hostname), .. } => Some(hostname.to_string()),
         _ => Some(node.clone()),
     }
 }

@@ -15,19 +15,9 @@ use crate::{
     api::{Component, Exposure, IssuerRef},
     field::Renderer,
     syntax,
+    template::ingress::host,
     wording::quoted,
 };
-
-fn host(text: &str) -> Result<(), String> {
-    let name = text.strip_prefix("*.").unwrap_or(text);
-    if syntax::subdomain(name).is_ok() && text.len() <= 253 && name.parse::<std::net::IpAddr>().is_err() {
-        return Ok(());
-    }
-    Err(format!(
-        "{} is not a host name; use one like shop.example.com, in lower case and without scheme or port",
-        quoted(text)
-    ))
-}
 
 fn path(text: &str) -> Result<(), String> {
     let detour = ["//", "/./", "/../", "%2f", "%2F"].iter().any(|part| text.contains(part))
@@ -41,7 +31,9 @@ fn path(text: &str) -> Result<(), String> {
 pub(super) fn check(component: &Component, problems: &mut Problems) {
     let Some(ingress) = &component.spec.ingress else { return };
     let at = Path::new("spec.ingress");
-    problems.check(at.field("host"), host(&ingress.host));
+    if !ingress.host.is_empty() {
+        problems.check(at.field("host"), host(&ingress.host));
+    }
     problems.check(at.field("path"), ingress.path.as_deref().map_or(Ok(()), path));
     problems.check(at.field("className"), ingress.class_name.as_deref().map_or(Ok(()), syntax::subdomain));
     problems.check(at.field("tlsSecretName"), ingress.tls_secret_name.as_deref().map_or(Ok(()), syntax::subdomain));
@@ -66,6 +58,16 @@ pub(super) fn children(
 ) -> Vec<Child> {
     let Some(ingress) = &inputs.component.spec.ingress else { return Vec::new() };
     check_exposure(inputs, "spec.ingress", Exposure::Ingress, ports, problems);
+    let mut host = ingress.host.clone();
+    if host.is_empty() {
+        let failures = renderer.failures.len();
+        host = renderer.optional(inputs.compiled.ingress.host.as_ref()).unwrap_or_default();
+        if host.is_empty() && renderer.failures.len() == failures {
+            let message =
+                format!("is required, since {} gives none; set one like shop.example.com", inputs.template_id());
+            problems.invalid("spec.ingress.host", message);
+        }
+    }
     let mut children = Vec::new();
     let mut secret = ingress.tls_secret_name.clone();
     if let Some(issuer) = &ingress.issuer_ref {
@@ -73,7 +75,7 @@ pub(super) fn children(
             problems.notice("spec.ingress.issuerRef", "cert-manager is not installed; the certificate waits for it");
         }
         let name = inputs.child_name("tls");
-        children.push(certificate(inputs, &name, &ingress.host, issuer));
+        children.push(certificate(inputs, &name, &host, issuer));
         secret = Some(name);
     }
 
@@ -84,12 +86,11 @@ pub(super) fn children(
         path_type: "Prefix".to_owned(),
         backend: IngressBackend { service: Some(service), resource: None },
     };
-    let rule = IngressRule { host: Some(ingress.host.clone()), http: Some(HTTPIngressRuleValue { paths: vec![path] }) };
+    let rule = IngressRule { host: Some(host.clone()), http: Some(HTTPIngressRuleValue { paths: vec![path] }) };
     let spec = IngressSpec {
         ingress_class_name: ingress.class_name.clone(),
         rules: Some(vec![rule]),
-        tls: secret
-            .map(|secret| vec![IngressTLS { hosts: Some(vec![ingress.host.clone()]), secret_name: Some(secret) }]),
+        tls: secret.map(|secret| vec![IngressTLS { hosts: Some(vec![host]), secret_name: Some(secret) }]),
         default_backend: None,
     };
     let object = Ingress { spec: Some(spec), ..Ingress::default() };

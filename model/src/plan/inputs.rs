@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
 use super::{Child, Object};
 use crate::{
     Cause, CompiledTemplate, Id, Kind, Observed, Problem, ResolvedComponent,
-    api::{Component, Runtime, Stored, Strings, TemplateSpec},
+    api::{Component, Runtime, Stored, Strings, TemplateSpec, WorkloadKind},
     labels,
     observed::Query,
     template::CompiledRuntime,
@@ -69,10 +71,6 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    pub fn has_secret_config(&self) -> bool {
-        self.template.config.as_ref().is_some_and(|config| config.secret)
-    }
-
     /// The name of a child: `<name>-<suffix>`.
     pub fn child_name(&self, suffix: &str) -> String {
         format!("{}-{suffix}", self.id.name)
@@ -91,6 +89,15 @@ impl<'a> Inputs<'a> {
     /// The labels that select the Component's pods.
     pub fn selector(&self) -> Strings {
         [(labels::COMPONENT.to_owned(), self.id.name.to_string())].into()
+    }
+
+    pub fn label_selector(&self) -> LabelSelector {
+        LabelSelector { match_labels: Some(self.selector()), match_expressions: None }
+    }
+
+    /// Whether each pod has a claim of its own for each volume.
+    pub fn has_claims_per_pod(&self) -> bool {
+        self.runtime.kind == WorkloadKind::StatefulSet
     }
 }
 

@@ -76,9 +76,14 @@ pub(super) fn check_references(component: &Component, problems: &mut Problems) {
     }
 }
 
-/// The first container's variables for the keys.
-pub(super) fn env(inputs: &Inputs<'_>, problems: &mut Problems) -> Vec<EnvVar> {
-    let mut variables = Vec::new();
+/// The first container's variables for the keys. The Component's own take the place of those that it inherits.
+pub(super) fn env(inputs: &Inputs<'_>, inherited: Vec<EnvVar>, problems: &mut Problems) -> Vec<EnvVar> {
+    let mut variables = inherited;
+    let in_pod = inputs.runtime.pod["containers"][0]["env"].as_array().into_iter().flatten();
+    let own = in_pod.filter_map(|variable| variable["name"].as_str());
+    for name in own.chain(inputs.template.keys.iter().filter_map(|key| key.env.as_deref())) {
+        variables.retain(|variable| variable.name != name);
+    }
     for key in &inputs.template.keys {
         let Some(name) = key.env.clone() else { continue };
         let Location { secret, key: entry } = locate(key, inputs.component);

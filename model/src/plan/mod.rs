@@ -9,14 +9,19 @@ mod borrowed_keys;
 mod certificate;
 mod child;
 mod claim;
+mod claim_names;
 mod config;
+mod daemon_set;
 mod dependencies;
 mod deployment;
 mod disruption_budget;
 mod existing_data;
+mod hooks;
 mod host_path;
 mod ingress;
+mod inherit;
 mod inputs;
+mod job;
 mod keys;
 mod monitors;
 mod mounts;
@@ -25,14 +30,16 @@ pub(crate) mod namespace;
 mod pod_checks;
 mod pod_template;
 mod record;
-mod references;
+pub(crate) mod references;
 mod scope;
 mod service;
 mod service_account;
+mod stateful_set;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod workload;
 
 pub use blame::blame;
 pub use certificate::{Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec};
@@ -40,10 +47,11 @@ pub use child::{Child, ChildRole, Object, Stage};
 pub(crate) use dependencies::absent;
 use existing_data::ExistingData;
 use inputs::Inputs;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodTemplateSpec};
 pub use keys::GeneratedKey;
 pub use names::claimants;
 pub use references::Reference;
+use std::time::Duration;
 
 #[allow(deprecated)]
 pub use crate::compat::Recipe;
@@ -52,7 +60,7 @@ use crate::{
     Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},
     field::Renderer,
-    syntax,
+    labels, syntax,
 };
 
 /// All that a Component should have.
@@ -77,9 +85,36 @@ pub struct Plan {
     pub notices: Problems,
     volumes: Vec<storage::Volume>,
     depends_on: Vec<String>,
+    /// How long a rollout may stand still.
+    pub(crate) progress_deadline: Duration,
 }
 
 impl Plan {
+    /// The child that runs the pods.
+    pub fn workload(&self) -> Option<&Child> {
+        self.children.iter().find(|child| child.role == ChildRole::Workload)
+    }
+
+    pub(crate) fn hooks(&self) -> impl Iterator<Item = &Child> {
+        self.children.iter().filter(|child| matches!(child.role, ChildRole::Hook(_)))
+    }
+
+    pub(crate) fn pod_template(&self) -> Option<&PodTemplateSpec> {
+        self.workload()?.object.workload()?.pod_template()
+    }
+
+    /// A hash of the pod and its config.
+    pub(crate) fn pod_hash(&self) -> String {
+        job::hash(&(self.pod_template(), &self.config_hash))
+    }
+
+    /// Whether going from `earlier` to this plan runs its Job, or one of its hooks.
+    pub(crate) fn runs_a_job_after(&self, earlier: &Self) -> bool {
+        let was_planned =
+            |job: &Child, run| earlier.children.iter().any(|c| c.id == job.id && c.annotation(labels::RUN) == run);
+        self.children.iter().any(|job| job.id.kind == Kind::Job && !was_planned(job, job.annotation(labels::RUN)))
+    }
+
     pub fn deployment(&self) -> Option<&Deployment> {
         self.children.iter().find_map(|child| match &child.object {
             Object::Deployment(deployment) => Some(&**deployment),
@@ -106,7 +141,7 @@ impl Plan {
 
     /// Whether going from `earlier` to this plan replaces the pods.
     pub fn restarts(&self, earlier: &Self) -> bool {
-        let [now, before] = [self, earlier].map(|plan| Some(&plan.deployment()?.spec.as_ref()?.template));
+        let [now, before] = [self, earlier].map(|plan| Some((plan.workload()?.id.kind, plan.pod_template()?)));
         now != before || self.config_hash != earlier.config_hash
     }
 
@@ -127,7 +162,7 @@ pub fn plan_after(previous: Option<&Plan>, resolved: &ResolvedComponent<'_>) -> 
     }
     dependencies::check(resolved, previous, &mut problems);
     match Inputs::of(resolved) {
-        Ok(inputs) => plan_children(&inputs, previous, problems),
+        Ok(inputs) => plan_children(&inputs, previous, problems).map(|plan| ignore_scaling_in_hooks(&inputs, plan)),
         Err(problem) => Err([problem].into_iter().chain(problems).collect()),
     }
 }
@@ -140,12 +175,13 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     namespace::check(inputs, &mut problems);
 
     // What the Component asks for.
-    let config = config::render(inputs, &mut renderer, &mut problems);
+    let inherited = inherit::of(inputs, &mut problems);
+    let config = config::render(inputs, inherited.config, &mut renderer, &mut problems);
     let config_hash = config.hash();
-    let key_env = keys::env(inputs, &mut problems);
-    let pod = pod_template::render(inputs, &config_hash, key_env, &mut renderer);
+    let key_env = keys::env(inputs, inherited.key_env, &mut problems);
+    let pod = pod_template::render(inputs, &config, &config_hash, key_env, &mut renderer);
     let volumes = storage::volumes(inputs, pod.spec.as_ref(), &mut renderer, &mut problems);
-    let single_writer = volumes.iter().any(storage::Volume::single_node);
+    let single_writer = volumes.iter().any(storage::Volume::single_writer);
 
     // What the data that exists demands of that.
     let data = ExistingData::of(inputs.resolved);
@@ -168,14 +204,32 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     }
 
     let mut children = keys::children(inputs, &keys, &record);
-    children.extend(config_children);
     for volume in &volumes {
-        children.extend(claim::children(inputs, volume, &record, previous, &mut problems));
+        for claim in claim_names::all(inputs, volume, &mut problems) {
+            children.extend(claim::children(inputs, &claim, volume, &record, previous, &mut problems));
+        }
     }
-    children.push(deployment::child(inputs, pod, single_writer, &record));
+    let runs_to_completion = Kind::from(inputs.runtime.kind).runs_to_completion();
+    let has_jobs = runs_to_completion || !inputs.template.hooks.is_empty();
+    let pod_hash = if has_jobs { job::hash(&(&pod, &config_hash)) } else { String::new() };
+    children.extend(hooks::children(
+        inputs,
+        (&pod, &pod_hash),
+        &config_children,
+        &volumes,
+        &mut renderer,
+        &mut problems,
+    ));
+    children.extend(config_children);
+    let mut workload = workload::child(inputs, (pod, &pod_hash), &volumes, &mut renderer, &mut problems);
+    if !record.immutable.is_empty() {
+        workload.record(&record, false);
+    }
+    children.push(workload);
     children.extend(service_account::child(inputs, &mut renderer));
     children.extend(disruption_budget::child(inputs));
     children.extend(service::child(inputs, &ports, &mut renderer, &mut problems));
+    children.extend(service::peers(inputs, &ports));
     children.extend(ingress::children(inputs, &ports, &mut renderer, &mut problems));
     children.extend(monitors::children(inputs, &mut renderer));
 
@@ -186,20 +240,48 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     }
     children.sort_by_key(|child| child.stage);
     let category = inputs.resolved.category().filter(|name| !name.is_empty() && syntax::label_value(name).is_ok());
-    Ok(Plan {
+    let deadline = inputs.runtime.progress_deadline_seconds.unwrap_or(600);
+    let mut plan = Plan {
         children,
         keys,
         config_hash,
-        secret_config: inputs.has_secret_config(),
+        secret_config: config.is_secret(),
         references,
-        reload: inputs.runtime.reload,
+        // Each run reads what its sources hold then.
+        reload: inputs.runtime.reload && !runs_to_completion,
         single_writer,
         category: category.map(str::to_owned),
         record,
         notices: problems,
         volumes,
         depends_on: inputs.resolved.depends_on(),
-    })
+        progress_deadline: Duration::from_secs(deadline.unsigned_abs().into()),
+    };
+    workload::check_change_of_kind(inputs, &mut plan);
+    Ok(plan)
+}
+
+/// No hook runs for scaling, even where `.Replicas` changes the pod. So whether one is due is told from the plan that
+/// the Component would have with one replica.
+fn ignore_scaling_in_hooks(inputs: &Inputs<'_>, mut plan: Plan) -> Plan {
+    let mut reads = inputs.compiled_template.reads.iter();
+    if plan.hooks().next().is_none() || !reads.any(|(_, read)| read.first().is_none_or(|root| root == "Replicas")) {
+        return plan;
+    }
+    let mut single = inputs.component.clone();
+    single.spec.replicas = Some(1);
+    let resolved = ResolvedComponent::new(&single, inputs.observed).with_template(inputs.compiled_template.clone());
+    let Ok(Ok(unscaled)) = Inputs::of(&resolved).map(|inputs| plan_children(&inputs, None, Problems::default())) else {
+        return plan;
+    };
+    for hook in unscaled.hooks() {
+        let hashes = [labels::RUN, labels::ATTEMPT]
+            .map(|key| (key.to_owned(), hook.annotation(key).unwrap_or_default().to_owned()));
+        if let Some(planned) = plan.children.iter_mut().find(|child| child.id == hook.id) {
+            planned.annotate(hashes);
+        }
+    }
+    plan
 }
 
 /// What a Component's annotations say of its plan. Each is none where it cannot be told.
@@ -216,7 +298,8 @@ pub(crate) fn outline(resolved: &ResolvedComponent<'_>) -> Outline {
     let variables = variables::resolve(&inputs, &mut problems);
     let (scope, mut unresolved) = scope::build(&inputs, &variables, &mut problems);
     let (_, mut renderer) = service::ports(&inputs, scope, &mut unresolved);
-    let config = config::render(&inputs, &mut renderer, &mut problems);
+    let inherited = inherit::of(&inputs, &mut problems);
+    let config = config::render(&inputs, inherited.config, &mut renderer, &mut problems);
     let is_sound = |renderer: &Renderer| renderer.failures.is_empty() && problems.obstacles().next().is_none();
     if !is_sound(&renderer) {
         return Outline::default();

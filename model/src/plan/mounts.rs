@@ -45,8 +45,9 @@ pub(super) fn check(
         return;
     }
     for volume in volumes {
+        let claim = super::claim_names::first(inputs.id, &volume.name, volume.per_pod);
         let holders =
-            [inputs.child_id(Kind::PersistentVolumeClaim, &volume.name), host_path::id(inputs.id, &volume.name)];
+            [Kind::PersistentVolumeClaim.id(&inputs.id.namespace, &claim), host_path::id(inputs.id, &volume.name)];
         let Some(data) = holders.iter().find_map(|id| inputs.observed.child(inputs.id, id)) else { continue };
         let planned = previous.and_then(|plan| plan.volume(&volume.name)).map(|earlier| &earlier.mounts);
         let recorded = data.record.as_ref().map(|record| &record.mounts);

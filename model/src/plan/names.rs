@@ -1,6 +1,6 @@
 //! Children's names, which nobody else may have or be about to have.
 
-use super::{Child, GeneratedKey, outline};
+use super::{Child, GeneratedKey, claim_names, outline};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},
@@ -14,7 +14,13 @@ pub fn claimants(child: &Id, observed: &dyn Observed) -> Vec<Id> {
         return observed.find(&Query::Referring(child.clone()));
     }
     let ends = child.name.match_indices('-').map(|(end, _)| end).chain([child.name.len()]);
-    ends.take_while(|end| *end <= 63).map(|end| Kind::Component.id(&child.namespace, &child.name[..end])).collect()
+    let prefixes =
+        ends.take_while(|end| *end <= 63).map(|end| Kind::Component.id(&child.namespace, &child.name[..end]));
+    let mut claimants: Vec<Id> = prefixes.collect();
+    if child.kind == Kind::PersistentVolumeClaim {
+        claimants.extend(claim_names::possible_owners(child));
+    }
+    claimants
 }
 
 /// Whether a Component has, or would have, this child.
@@ -22,9 +28,21 @@ fn claims(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
     if child.kind == Kind::WorkloadMonitor {
         return outline(resolved).monitors.is_some_and(|names| names.iter().any(|name| **name == *child.name));
     }
+    let Some(template) = resolved.template.as_ref().map(|compiled| &compiled.template.spec) else { return false };
+    let kind = resolved.workload_kind();
+    if child.kind == Kind::PersistentVolumeClaim {
+        let per_pod = kind == Some(Kind::StatefulSet);
+        return template
+            .storage
+            .iter()
+            .any(|volume| claim_names::is_of(&child.name, &resolved.id, &volume.name, per_pod));
+    }
+    if child.name == resolved.id.name {
+        let has_port = template.runtime.as_ref().is_some_and(|runtime| runtime.port.is_some());
+        return Some(child.kind) == kind || (child.kind == Kind::Service && has_port);
+    }
     let suffix = child.name.strip_prefix(&*resolved.id.name).and_then(|rest| rest.strip_prefix('-'));
-    let Some((suffix, compiled)) = suffix.zip(resolved.template.as_ref()) else { return false };
-    let template = &compiled.template.spec;
+    let Some(suffix) = suffix else { return false };
     let spec = &resolved.component.spec;
     let config = template.config.as_ref().filter(|config| suffix == "config" || (suffix == "env" && config.env));
     match child.kind {
@@ -34,7 +52,8 @@ fn claims(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
                 || template.keys.iter().any(|key| key.name == suffix && !spec.keys.contains_key(suffix))
                 || (suffix == "tls" && spec.ingress.as_ref().is_some_and(|ingress| ingress.issuer_ref.is_some()))
         }
-        Kind::PersistentVolumeClaim => template.storage.iter().any(|volume| volume.name == suffix),
+        Kind::Service => suffix == super::stateful_set::PEERS && kind == Some(Kind::StatefulSet),
+        Kind::Job => template.hooks.iter().any(|hook| hook.name == suffix),
         _ => false,
     }
 }
@@ -107,8 +126,9 @@ fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Optio
 
 /// The name of another Component that would get a child which does not exist yet.
 fn rival(resolved: &ResolvedComponent<'_>, child: &Id) -> Option<String> {
-    let has_components_name = child.name == resolved.id.name && child.kind != Kind::WorkloadMonitor;
-    if has_components_name || child.namespace != resolved.id.namespace {
+    // Of the children that are named like their Component, only these can have a name that another derives.
+    let may_be_derived = matches!(child.kind, Kind::WorkloadMonitor | Kind::Job) || child.name.ends_with("-peers");
+    if (child.name == resolved.id.name && !may_be_derived) || child.namespace != resolved.id.namespace {
         return None;
     }
     let observed = resolved.observed;

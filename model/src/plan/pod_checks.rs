@@ -1,6 +1,11 @@
 //! What is checked of a pod before the API server sees it.
 
-use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::util::intstr::IntOrString};
+use std::borrow::Cow;
+
+use k8s_openapi::{
+    api::core::v1::{PodSpec, Volume},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 
 use super::{Inputs, blame, scope::Unresolved, service::Ports};
 use crate::{
@@ -19,7 +24,13 @@ pub(super) fn check_rendered(
 ) {
     // A pod that was rendered without some of its inputs may have faults that the real one will not.
     if unresolved.is_empty() {
-        for (at, message) in faults(pod) {
+        let mut pod = Cow::Borrowed(pod);
+        if inputs.has_claims_per_pod() {
+            let claims =
+                inputs.template.storage.iter().map(|claim| Volume { name: claim.name.clone(), ..Volume::default() });
+            pod.to_mut().volumes.get_or_insert_default().extend(claims);
+        }
+        for (at, message) in faults(&pod) {
             problems.push(blame(inputs.resolved, Cause::Invalid, &at, &message));
         }
     }

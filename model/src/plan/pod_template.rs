@@ -8,7 +8,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{Inputs, child::ownership};
+use super::{
+    Inputs,
+    child::ownership,
+    config::{Config, Delivery},
+};
 use crate::{
     field::Renderer,
     labels,
@@ -21,34 +25,35 @@ const HASH_PLACEHOLDER: &str = "<made in the cluster>";
 /// The result has no `spec` if that cannot be rendered. The renderer then has the failures.
 pub(super) fn render(
     inputs: &Inputs<'_>,
+    config: &Config,
     config_hash: &str,
     key_env: Vec<EnvVar>,
     renderer: &mut Renderer,
 ) -> PodTemplateSpec {
     let spec = match inputs.compiled.pod.spec.render(&renderer.scope, &mut renderer.budget) {
-        Ok(pod) => Some(wire(inputs, pod, key_env)),
+        Ok(pod) => Some(wire(inputs, pod, config.delivery.as_ref(), key_env)),
         Err(failures) => {
             renderer.failures.extend(failures);
             None
         }
     };
-    PodTemplateSpec { metadata: Some(metadata(inputs, config_hash, renderer)), spec }
+    PodTemplateSpec { metadata: Some(metadata(inputs, config, config_hash, renderer)), spec }
 }
 
-fn metadata(inputs: &Inputs<'_>, config_hash: &str, renderer: &mut Renderer) -> ObjectMeta {
+fn metadata(inputs: &Inputs<'_>, config: &Config, config_hash: &str, renderer: &mut Renderer) -> ObjectMeta {
     let mut labels = renderer.map(&inputs.compiled.pod.labels);
     labels.extend(ownership(inputs.id));
     let mut annotations = renderer.map(&inputs.compiled.pod.annotations);
-    let hash = if inputs.has_secret_config() { HASH_PLACEHOLDER } else { config_hash };
+    let hash = if config.is_secret() { HASH_PLACEHOLDER } else { config_hash };
     annotations.insert(labels::CONFIG_HASH.to_owned(), hash.to_owned());
-    if let Some(file) = inputs.template.config.as_ref().and_then(|config| config.file.clone()) {
+    if let Some(file) = config.delivery.as_ref().and_then(|delivery| delivery.file.clone()) {
         annotations.insert(labels::CONFIG_FILE.to_owned(), file);
     }
     ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
 }
 
 /// Joins the ServiceAccount to the pod, and config, keys and storage to its first container.
-fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, key_env: Vec<EnvVar>) -> PodSpec {
+fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, config: Option<&Delivery>, key_env: Vec<EnvVar>) -> PodSpec {
     pod.enable_service_links.get_or_insert(false);
     if inputs.runtime.service_account.is_some() {
         pod.service_account_name = Some(inputs.id.name.to_string());
@@ -57,7 +62,7 @@ fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, key_env: Vec<EnvVar>) -> PodSpec 
     if !key_env.is_empty() {
         first.env.get_or_insert_default().splice(0..0, key_env);
     }
-    if let Some(config) = &inputs.template.config {
+    if let Some(config) = config {
         if config.env {
             first.env_from.get_or_insert_default().insert(0, env_source(inputs.child_name("env"), config.secret));
         }
@@ -69,10 +74,14 @@ fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, key_env: Vec<EnvVar>) -> PodSpec 
 
     let mounts_config =
         |container: &Container| container.volume_mounts.iter().flatten().any(|mount| mount.name == CONFIG);
-    if let Some(config) = &inputs.template.config
+    if let Some(config) = config
         && containers(&pod).any(|(_, container)| mounts_config(container))
     {
         pod.volumes.get_or_insert_default().push(config_volume(inputs.child_name(CONFIG), config.secret));
+    }
+    // A StatefulSet adds each pod's own claims.
+    if inputs.has_claims_per_pod() {
+        return pod;
     }
     for volume in &inputs.template.storage {
         pod.volumes.get_or_insert_default().push(claim_volume(&volume.name, inputs.child_name(&volume.name)));

@@ -47,7 +47,9 @@ struct Root<'a> {
     name: &'a str,
     namespace: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<&'a str>,
+    version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replicas: Option<i32>,
     variables: BTreeMap<String, Value>,
     stack: StackView<'a>,
 }
@@ -102,7 +104,7 @@ fn assemble(
     problems: &mut Problems,
 ) -> (Scope, Unresolved) {
     let mut unresolved = Unresolved::default();
-    let version = inputs.resolved.version().unwrap_or_else(|waiting| {
+    let version = inputs.resolved.effective_version().unwrap_or_else(|waiting| {
         unresolved.insert(&["Version"]);
         problems.push(waiting);
         None
@@ -129,7 +131,14 @@ fn assemble(
         dev: stack.is_some_and(|stack| stack.dev),
         variables: stack.map_or(&no_variables, |stack| &stack.variables),
     };
-    let root = Root { name: &inputs.id.name, namespace: &inputs.id.namespace, version, variables: values, stack };
+    let root = Root {
+        name: &inputs.id.name,
+        namespace: &inputs.id.namespace,
+        version,
+        replicas: inputs.component.spec.replicas,
+        variables: values,
+        stack,
+    };
     (Scope::new(serde_json::to_value(root).unwrap_or_default()), unresolved)
 }
 

@@ -84,8 +84,25 @@ pub(super) fn child(
     };
     let service = Service { spec: Some(spec), ..Service::default() };
     let mut child = inputs.child(&inputs.id.name, Object::Service(Box::new(service)));
+    child.label(renderer.map(&inputs.compiled.service.labels));
     child.annotate(renderer.map(&inputs.compiled.service.annotations));
     Some(child)
+}
+
+/// The headless Service by which the pods of a StatefulSet find each other, also before they are Ready.
+pub(super) fn peers(inputs: &Inputs<'_>, ports: &Ports) -> Option<Child> {
+    if !inputs.has_claims_per_pod() {
+        return None;
+    }
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".to_owned()),
+        publish_not_ready_addresses: Some(true),
+        selector: Some(inputs.selector()),
+        ports: ports.main.map(|_| ports.all.clone()),
+        ..ServiceSpec::default()
+    };
+    let service = Service { spec: Some(spec), ..Service::default() };
+    Some(inputs.child(&inputs.child_name(super::stateful_set::PEERS), Object::Service(Box::new(service))))
 }
 
 pub(super) fn check_exposure(

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::PodSpec;
 
-use super::{ExistingData, Inputs, Mount, mounts};
+use super::{ExistingData, Inputs, Mount, claim_names, mounts, names::labels_of};
 use crate::{
     Cause, Kind, Path, Problems,
     api::{AccessMode, Component},
@@ -20,6 +20,8 @@ pub(super) struct Volume {
     pub name: String,
     pub host_path: bool,
     pub retain: bool,
+    /// Whether each pod has a claim of its own.
+    pub per_pod: bool,
     /// None if there is a problem with it.
     pub size: Option<String>,
     /// Whether the size is the Component's, and not the Template's.
@@ -30,6 +32,11 @@ pub(super) struct Volume {
 }
 
 impl Volume {
+    /// Whether it lets at most one pod run.
+    pub fn single_writer(&self) -> bool {
+        self.single_node() && !self.per_pod
+    }
+
     pub fn single_node(&self) -> bool {
         self.host_path || single_node(&self.access_modes)
     }
@@ -66,7 +73,7 @@ pub(super) fn volumes(
     for template in &inputs.compiled.storage {
         volumes.push(volume(inputs, template, pod, renderer, problems));
     }
-    if let Some(volume) = volumes.iter().find(|volume| volume.single_node())
+    if let Some(volume) = volumes.iter().find(|volume| volume.single_writer())
         && let Some(replicas) = inputs.component.spec.replicas
         && replicas > 1
     {
@@ -111,6 +118,7 @@ fn volume(
         name: declared.name.clone(),
         host_path,
         retain: declared.retain,
+        per_pod: inputs.has_claims_per_pod(),
         size: if renderer.failures.len() == earlier_failures { size } else { None },
         has_own_size: own_size.is_some(),
         class,
@@ -122,7 +130,22 @@ fn volume(
 /// Warns of each existing claim that the Template no longer declares, or no longer retains.
 pub(super) fn check_dropped(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData, problems: &mut Problems) {
     for (claim, record) in data.volumes().filter(|(id, _)| id.kind == Kind::PersistentVolumeClaim) {
-        let fate = match volumes.iter().find(|volume| inputs.child_name(&volume.name) == *claim.name) {
+        let is_claim_of = |volume: &&Volume, per_pod| claim_names::is_of(&claim.name, inputs.id, &volume.name, per_pod);
+        if record.retained
+            && let Some(volume) = volumes.iter().find(|volume| is_claim_of(volume, !volume.per_pod))
+            && !has_moved(inputs, volume)
+        {
+            let first = claim_names::first(inputs.id, &volume.name, volume.per_pod);
+            let message = format!(
+                "a {:?} would not mount {claim}, which holds the data, but a new claim {first:?}; keep the kind, or \
+                 stop the pods, clone the data into a claim of that name with the labels {}, and apply this again",
+                inputs.runtime.kind,
+                labels_of(claim, inputs.id)
+            );
+            problems.add(Cause::Storage, at(&volume.name), message);
+            continue;
+        }
+        let fate = match volumes.iter().find(|volume| is_claim_of(volume, volume.per_pod)) {
             None if record.retained => "will no longer be mounted, and stays",
             None => "will be deleted, as it has `retain: false`",
             Some(volume) if record.retained && !volume.retain => "will no longer outlive its Component",
@@ -130,4 +153,10 @@ pub(super) fn check_dropped(inputs: &Inputs<'_>, volumes: &[Volume], data: &Exis
         };
         problems.add(Cause::Risk, "spec.storage", format!("{claim} {fate}"));
     }
+}
+
+/// Whether the claim that the present kind mounts first exists, so that the data may have been moved there.
+fn has_moved(inputs: &Inputs<'_>, volume: &Volume) -> bool {
+    let first = claim_names::first(inputs.id, &volume.name, volume.per_pod);
+    inputs.observed.child(inputs.id, &Kind::PersistentVolumeClaim.id(&inputs.id.namespace, &first)).is_some()
 }

@@ -1,8 +1,8 @@
 //! A Template's `runtime` and all that goes with it, checked and compiled once.
 
 use super::{
-    config, deployment, disruption_budget, ingress, keys, pod_template, scope, service, service_account, storage,
-    variables,
+    config, disruption_budget, hooks, ingress, keys, pod_template, schedule, scope, service, service_account, storage,
+    variables, workload,
 };
 use crate::{
     api::{Runtime, TemplateSpec},
@@ -19,6 +19,8 @@ pub(crate) struct CompiledRuntime {
     pub service_account: service_account::Template,
     pub pod: pod_template::Template,
     pub ingress: ingress::Template,
+    pub schedule: schedule::Template,
+    pub hooks: Vec<hooks::Template>,
     pub monitors: Monitors,
 }
 
@@ -33,12 +35,25 @@ impl CompiledRuntime {
         let variables = variables::Rules::compile(&spec.variables, is_secret, &mut compiler.problems);
         keys::check(spec, &mut compiler.problems);
         let storage = storage::Template::compile(spec, compiler);
-        deployment::check(spec, runtime, &mut compiler.problems);
+        workload::check(spec, runtime, &mut compiler.problems);
         disruption_budget::check(runtime, &mut compiler.problems);
         let service_account = service_account::Template::compile(runtime, compiler);
         let pod = pod_template::Template::compile(spec, runtime, compiler);
         let ingress = ingress::Template::compile(runtime, compiler);
+        let schedule = schedule::Template::compile(runtime, compiler);
+        let hooks = hooks::Template::compile_all(spec, compiler);
         let monitors = Monitors::compile(&spec.monitors, true, compiler);
-        Some(Self { variables, config, storage, service, service_account, pod: pod?, ingress, monitors })
+        Some(Self {
+            variables,
+            config,
+            storage,
+            service,
+            service_account,
+            pod: pod?,
+            ingress,
+            schedule,
+            hooks,
+            monitors,
+        })
     }
 }

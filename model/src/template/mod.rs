@@ -4,19 +4,21 @@
 
 mod compiled;
 pub(crate) mod config;
-mod deployment;
 mod disruption_budget;
+pub(crate) mod hooks;
 pub(crate) mod host_path;
-mod ingress;
+pub(crate) mod ingress;
 mod keys;
 pub(crate) mod pod_checks;
 pub(crate) mod pod_template;
 mod release;
+pub(crate) mod schedule;
 mod scope;
 pub(crate) mod service;
 mod service_account;
 pub(crate) mod storage;
 pub(crate) mod variables;
+mod workload;
 
 use std::collections::BTreeMap;
 

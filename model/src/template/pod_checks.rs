@@ -44,7 +44,8 @@ pub(super) fn check_share(
 /// Checks the pod in a Template against itself, and against the volumes that Stackgate will add to it.
 pub(super) fn check_template(spec: &TemplateSpec, runtime: &Runtime, problems: &mut Problems) {
     let at = Path::new("spec.runtime.pod");
-    let ours = spec.storage.iter().map(|volume| volume.name.as_str()).chain(spec.config.as_ref().map(|_| CONFIG));
+    let has_config = spec.config.is_some() || runtime.inherit.is_some();
+    let ours = spec.storage.iter().map(|volume| volume.name.as_str()).chain(has_config.then_some(CONFIG));
     for (index, volume) in runtime.pod["volumes"].as_array().into_iter().flatten().enumerate() {
         if let Some(name) = ours.clone().find(|name| volume["name"] == *name) {
             let message = format!("Stackgate adds the volume {name:?} itself; mount that one, or choose another name");

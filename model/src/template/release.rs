@@ -58,6 +58,7 @@ fn check(spec: &TemplateSpec, release: &Release, problems: &mut Problems) {
     }
     let for_components = [
         ("spec.role", spec.role != Role::default()),
+        ("spec.hooks", !spec.hooks.is_empty()),
         ("spec.version", spec.version.is_some()),
         ("spec.replaces", !spec.replaces.is_empty()),
         ("spec.variables", !spec.variables.is_empty()),

@@ -23,6 +23,7 @@ pub(super) fn shape(spec: &TemplateSpec) -> Shape {
         ("Name", Scalar),
         ("Namespace", Scalar),
         ("Version", Scalar),
+        ("Replicas", Scalar),
         ("Variables", Shape::Fields(variables)),
         ("Stack", fields([("Name", Scalar), ("Debug", Scalar), ("Dev", Scalar), ("Variables", Map(Box::new(Scalar)))])),
     ])

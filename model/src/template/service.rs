@@ -19,6 +19,7 @@ pub(crate) struct Template {
     pub main: Port,
     pub extra: Vec<Port>,
     pub annotations: Fields,
+    pub labels: Fields,
 }
 
 #[derive(Debug)]
@@ -36,11 +37,19 @@ impl Template {
         let number = compiler.optional(at.field("port"), runtime.port.as_ref(), syntax::port_number);
         let shape = number.is_some().then_some(Shape::Scalar);
         compiler.offer("Port", shape.clone());
-        let main =
-            Port::compile(&at, MAIN, number, runtime.target_port.as_ref(), runtime.app_protocol.as_ref(), compiler);
+        let main_name = runtime.port_name.as_deref().unwrap_or(MAIN);
+        compiler.problems.check(at.field("portName"), syntax::dns_label(main_name));
+        let main = Port::compile(
+            &at,
+            main_name,
+            number,
+            runtime.target_port.as_ref(),
+            runtime.app_protocol.as_ref(),
+            compiler,
+        );
         compiler.offer("TargetPort", shape);
 
-        let mut names = BTreeSet::from([MAIN]);
+        let mut names = BTreeSet::from([main_name]);
         let mut extra = Vec::new();
         for (index, port) in runtime.extra_ports.iter().enumerate() {
             let at = at.field("extraPorts").index(index);
@@ -48,7 +57,7 @@ impl Template {
             if !names.insert(&port.name) {
                 compiler
                     .problems
-                    .invalid(at.field("name"), format!("is taken ({MAIN:?} by the main port); choose another"));
+                    .invalid(at.field("name"), format!("is taken ({main_name:?} by the main port); choose another"));
             }
             let number = compiler.optional(at.field("port"), Some(&port.port), syntax::port_number);
             let compiled =
@@ -59,6 +68,7 @@ impl Template {
             let idle = [
                 ("targetPort", runtime.target_port.is_some()),
                 ("appProtocol", runtime.app_protocol.is_some()),
+                ("portName", runtime.port_name.is_some()),
                 ("extraPorts", !extra.is_empty()),
                 ("serviceType", runtime.service_type != ServiceType::ClusterIP),
             ];
@@ -79,6 +89,7 @@ impl Template {
         Self {
             main,
             extra,
+            labels: compiler.labels(&at.field("serviceLabels"), &runtime.service_labels),
             annotations: compiler.annotations(&at.field("serviceAnnotations"), &runtime.service_annotations),
         }
     }

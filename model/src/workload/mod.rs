@@ -1,110 +1,102 @@
 //! What Stackgate needs of an object that runs pods, whatever its kind. Each kind answers in a file of its own.
 
+mod cron_job;
+mod daemon_set;
 mod deployment;
+mod job;
 mod sources;
+mod stateful_set;
+mod status;
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodTemplateSpec};
-use serde::Deserialize;
+pub use job::JobStatus;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::{CronJob, Job},
+    core::v1::PodTemplateSpec,
+};
 use serde_json::Value;
 pub use sources::Sources;
+pub use stateful_set::StatefulSetStatus;
+pub(crate) use status::Condition;
+pub use status::{Stuck, WorkloadStatus};
 
 use crate::Kind;
 
+/// A planned workload.
 pub(crate) trait Workload {
-    /// Where the pod template is, as a JSON pointer.
-    fn pod_template_pointer(&self) -> &'static str;
+    fn pod_template(&self) -> Option<&PodTemplateSpec>;
 
     fn pod_template_mut(&mut self) -> &mut PodTemplateSpec;
 
     /// A merge patch that has to come before this can be applied over the live workload, if one does.
-    fn prepare_update(&self, live: &WorkloadStatus) -> Option<Value>;
+    fn prepare_update(&self, _live: &WorkloadStatus) -> Option<Value> {
+        None
+    }
+}
 
-    /// Reads a live object of this kind.
-    fn observe(object: &Value) -> Result<WorkloadStatus, serde_json::Error>
-    where
-        Self: Sized;
+/// What holds for every object of a kind.
+trait KindOfWorkload {
+    /// Where the pod template is, as a JSON pointer.
+    const POD_TEMPLATE: &str = "/spec/template";
 
-    /// The name of the workload that a pod belongs to, given the kind and name of the pod's owner.
-    fn behind<'a>(owner_kind: &str, owner_name: &'a str) -> Option<&'a str>
-    where
-        Self: Sized;
+    /// Reads what is particular to this kind of a live object.
+    fn observe(object: &Value) -> Result<WorkloadStatus, serde_json::Error>;
+
+    /// Whether a pod with this owner belongs to the workload called `name`.
+    fn runs_pod(name: &str, owner_kind: &str, owner_name: &str) -> bool;
+
+    /// For a kind without replicas: the merge patch that makes it run no pods, or run them again.
+    fn stop(_stopped: bool) -> Option<Value> {
+        None
+    }
+}
+
+/// Evaluates `$body` with `$T` as the type of a kind. It gives none for a kind that runs no pods.
+macro_rules! with_type {
+    ($kind:expr, $T:ident => $body:expr) => {
+        with_type!($kind, $T => $body; Deployment, StatefulSet, DaemonSet, Job, CronJob)
+    };
+    ($kind:expr, $T:ident => $body:expr; $($workload:ident),*) => {
+        match $kind {
+            $(Kind::$workload => {
+                type $T = $workload;
+                Some($body)
+            })*
+            _ => None,
+        }
+    };
 }
 
 /// Reads a live object, if it is of a kind that runs pods.
 pub(crate) fn observe(kind: Kind, object: &Value) -> Result<Option<WorkloadStatus>, serde_json::Error> {
-    match kind {
-        Kind::Deployment => Deployment::observe(object).map(Some),
-        _ => Ok(None),
-    }
+    let Some((observed, pointer)) = with_type!(kind, T => (T::observe(object), T::POD_TEMPLATE)) else {
+        return Ok(None);
+    };
+    observed?.with_pod_template(object.pointer(pointer).unwrap_or(&Value::Null)).map(Some)
 }
 
-/// The name of the workload, of whichever kind, that a pod with this owner belongs to.
-pub(crate) fn behind<'a>(owner_kind: &str, owner_name: &'a str) -> Option<&'a str> {
-    Deployment::behind(owner_kind, owner_name)
+/// Where the pod template of a kind is, as a JSON pointer.
+pub(crate) fn pod_template_pointer(kind: Kind) -> Option<&'static str> {
+    with_type!(kind, T => T::POD_TEMPLATE)
 }
 
-/// How many pods a live workload wants, and how far it has got.
-#[derive(Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
-pub struct WorkloadStatus {
-    /// `spec.replicas`.
-    pub wanted: i32,
-    /// The size to come back at, while its Stack is disabled.
-    pub resume: Option<i32>,
-    /// Whether Stackgate's apply owns `spec.replicas`, and so would reset it by leaving it out.
-    pub applies_replicas: bool,
-    /// Whether old pods end before new ones start.
-    pub recreates: bool,
-    pub paused: bool,
-    /// Whether its controller has seen this generation. If not, the counts are about an older one.
-    pub current: bool,
-    pub total: i32,
-    pub updated: i32,
-    pub available: i32,
-    pub ready: i32,
-    /// Why pods cannot be created, such as quota or pod security.
-    pub refused: Option<Stuck>,
-    /// Present once the progress deadline has passed.
-    pub overdue: Option<Stuck>,
-    pub sources: Sources,
-    pub reload_hash: Option<String>,
-    /// The label `stackgate.dev/category` in its pod template.
-    pub pod_category: Option<String>,
-    /// A hash of its pod template, which changes exactly when pods are replaced. It lives in memory only.
-    pub pod_template_hash: u64,
+/// The kind of the workload called `name`, if a pod with this owner belongs to it.
+pub(crate) fn behind(name: &str, owner_kind: &str, owner_name: &str) -> Option<Kind> {
+    Kind::workloads().find(|kind| with_type!(kind, T => T::runs_pod(name, owner_kind, owner_name)) == Some(true))
 }
 
-impl WorkloadStatus {
-    /// Whether it has rolled out: all the pods that it wants are updated and available, and there are no others.
-    pub fn complete(&self) -> bool {
-        self.current && [self.total, self.updated, self.available] == [self.wanted; 3]
-    }
+/// For a kind without replicas: the merge patch that makes it run no pods, or run them again.
+pub(crate) fn stop(kind: Kind, stopped: bool) -> Option<Value> {
+    with_type!(kind, T => T::stop(stopped))?
 }
 
-/// Why a pod does not start, or another object is not ready, in Kubernetes' own words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Stuck {
-    pub reason: String,
-    pub message: String,
+/// Whether the workload's controller has seen its present generation.
+fn is_current(object: &Value) -> bool {
+    let generation = |value: &Value| value.as_i64().unwrap_or_default();
+    generation(&object["status"]["observedGeneration"]) >= generation(&object["metadata"]["generation"])
 }
 
-/// A condition in another controller's status.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Condition {
-    #[serde(rename = "type")]
-    pub type_: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Condition {
-    /// The reason and message of the condition with this type and status, if there is one.
-    pub fn stuck(conditions: &[Self], type_: &str, status: &str) -> Option<Stuck> {
-        let found = conditions.iter().find(|condition| condition.type_ == type_ && condition.status == status)?;
-        let reason = if found.reason.is_empty() { "Progressing" } else { &found.reason };
-        Some(Stuck { reason: reason.to_owned(), message: found.message.clone() })
-    }
+/// A count in a status, which is left out when it is zero.
+fn count(value: &Value) -> i32 {
+    value.as_i64().and_then(|count| count.try_into().ok()).unwrap_or_default()
 }

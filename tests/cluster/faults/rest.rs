@@ -130,6 +130,8 @@ impl Reading {
             digests: Digests { key: &key, sources },
             replica_sets: BTreeMap::new(),
             is_rewritten: &|_, _| false,
+            exits: BTreeMap::new(),
+            now: jiff::Timestamp::now(),
             progress: &Progress::default(),
         };
         let (status, health) = match component::next(&resolved, &planned, &inputs) {

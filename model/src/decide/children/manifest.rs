@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::applied_fields::AppliedFields;
 use crate::{
-    Id, Plan, ResolvedComponent,
+    Id, Kind, Plan, ResolvedComponent,
     decide::{
         reload::{self, HashKey},
         scale::{DesiredReplicas, Scale},
@@ -17,10 +17,10 @@ use crate::{
     labels,
     observed::{Fingerprint, LiveChild},
     plan::{Child, ChildRole},
-    workload::WorkloadStatus,
+    workload,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
     pub id: Id,
     pub body: Value,
@@ -28,7 +28,6 @@ pub struct Manifest {
     pub owner: Option<String>,
     /// The body without the category and the replicas, which have rules of their own.
     enforced: Value,
-    /// Where a workload's pod template is, as a JSON pointer.
     pod_template: Option<&'static str>,
 }
 
@@ -48,6 +47,10 @@ impl Manifest {
         }
         let mut manifest = if child.role == ChildRole::Workload {
             Self::of_workload(child.clone(), plan, resolved, digests, owner.as_ref())
+        } else if let (ChildRole::Hook(_), Some(digests)) = (child.role, digests) {
+            let mut hook = child.clone();
+            reload::add_restart_hashes(&mut hook, plan, digests.key, &[], None);
+            Self::new(&hook, owner.as_ref())
         } else {
             Self::new(child, owner.as_ref())
         };
@@ -67,21 +70,33 @@ impl Manifest {
         digests: Option<&Digests<'_>>,
         owner: Option<&OwnerReference>,
     ) -> Self {
-        let existing = resolved.observed.child(&resolved.id, &child.id);
+        // A Job is never changed, so each is a new one whatever exists now.
+        let existing = if child.id.kind == Kind::Job { None } else { resolved.observed.child(&resolved.id, &child.id) };
         let live = existing.as_deref().and_then(LiveChild::workload);
         if let Some(digests) = digests {
             let sources = reload::sources(plan).iter().map(|source| (source, digests.sources.get(&source.id).cloned()));
             reload::add_restart_hashes(&mut child, plan, digests.key, &sources.collect::<Vec<_>>(), live);
         }
         let mut manifest = Self::new(&child, owner);
+        let kind = child.id.kind;
         let desired = DesiredReplicas::of(resolved, Some(plan));
-        if let Some(scale) = applied_scale(desired, live) {
+        // A workload that replaces one of another kind starts at that one's size.
+        let earlier = resolved.workload().filter(|old| old.id.kind.has_replicas());
+        let first = Scale::wanted(desired, earlier.as_deref().and_then(LiveChild::workload).map(Scale::of));
+        let scale = live.map_or(first, Scale::of);
+        // A new workload starts at its size, so that no pod runs that should not. After that the count is changed by a
+        // patch, and an apply only repeats it for as long as leaving it out would reset it.
+        let has_size = desired.replicas.is_some() || desired.disabled || earlier.is_some();
+        if kind.has_replicas() && live.map_or(has_size, |live| live.applies_replicas) {
             manifest.body["spec"]["replicas"] = scale.replicas.into();
         }
-        // This annotation is the only memory of the size, so an apply must never drop it.
-        let resume = live.map_or(Scale::wanted(desired, None).resume, |live| live.resume);
-        if let Some(size) = resume {
+        // This annotation is the only memory of a pause, so an apply must never drop it, nor end the pause.
+        if let Some(size) = scale.resume {
             manifest.body["metadata"]["annotations"][labels::RESUME_REPLICAS] = size.to_string().into();
+            if let Some(stop) = workload::stop(kind, true) {
+                merge(&mut manifest.body, &stop);
+                merge(&mut manifest.enforced, &stop);
+            }
         }
         // Pods that run keep the category that they have, since changing it would replace them.
         let category = live.map_or(&plan.category, |live| &live.pod_category);
@@ -92,7 +107,7 @@ impl Manifest {
     pub fn new(child: &Child, owner: Option<&OwnerReference>) -> Self {
         let mut body = serde_json::to_value(&child.object).unwrap_or_default();
         let owner = if child.retained { None } else { owner };
-        let pod_template = child.object.workload().map(crate::workload::Workload::pod_template_pointer);
+        let pod_template = workload::pod_template_pointer(child.id.kind);
         // The API server copies the name to this alias, and would bring a name that is dropped back from there.
         if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer))
             && let Some(account) = pods["spec"].get("serviceAccountName").cloned()
@@ -161,7 +176,8 @@ impl Manifest {
         &self.enforced
     }
 
-    pub(super) fn pod_template(&self) -> Option<&'static str> {
+    /// Where a workload's pod template is in the body, as a JSON pointer.
+    pub fn pod_template(&self) -> Option<&'static str> {
         self.pod_template
     }
 
@@ -169,20 +185,20 @@ impl Manifest {
     /// where the plan has a `valueFrom`, or the API server has defaulted a volume's source. Of a workload it keeps what
     /// is not about its pods, such as the replicas, and the labels and annotations that others gave the pods.
     pub fn replacement(planned: &Value, live: &Value) -> Option<Value> {
-        let kind = crate::Kind::of(planned["apiVersion"].as_str()?, planned["kind"].as_str()?);
-        if kind.is_some_and(crate::Kind::is_volume) {
+        let kind = Kind::of(planned["apiVersion"].as_str()?, planned["kind"].as_str()?);
+        if kind.is_some_and(Kind::is_volume) {
             return None;
         }
-        let mut spec = planned.get("spec")?.as_object()?.clone();
-        if kind.is_some_and(crate::Kind::is_workload) {
+        let mut spec = planned.get("spec")?.clone();
+        if let Some(pointer) = kind.and_then(workload::pod_template_pointer) {
             for (field, value) in live["spec"].as_object()? {
-                spec.entry(field).or_insert_with(|| value.clone());
+                spec.as_object_mut()?.entry(field).or_insert_with(|| value.clone());
             }
+            let pods = spec.pointer_mut(pointer.strip_prefix("/spec")?)?;
             for map in ["labels", "annotations"] {
-                for (key, value) in live["spec"]["template"]["metadata"][map].as_object().into_iter().flatten() {
-                    let planned = &mut spec.get_mut("template")?["metadata"][map][key];
-                    if planned.is_null() {
-                        *planned = value.clone();
+                for (key, value) in live.pointer(pointer)?["metadata"][map].as_object().into_iter().flatten() {
+                    if pods["metadata"][map][key].is_null() {
+                        pods["metadata"][map][key] = value.clone();
                     }
                 }
             }
@@ -194,13 +210,10 @@ impl Manifest {
     }
 }
 
-/// The replicas that go into an apply. A new workload starts at its size, so that no pod runs that should not. After
-/// that the count is changed by a patch, and an apply only repeats it for as long as leaving it out would reset it.
-fn applied_scale(desired: DesiredReplicas, live: Option<&WorkloadStatus>) -> Option<Scale> {
-    match live {
-        Some(live) if live.applies_replicas => Some(Scale::of(live)),
-        None if desired.replicas.is_some() || desired.disabled => Some(Scale::wanted(desired, None)),
-        _ => None,
+fn merge(into: &mut Value, patch: &Value) {
+    match patch {
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| merge(&mut into[name], field)),
+        value => *into = value.clone(),
     }
 }
 

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use crate::{
     Id, Kind, Observed, Plan,
     api::{Component, Stored},
-    decide::readiness::{held, lingering},
+    decide::{
+        component::has_begun,
+        readiness::{held, lingering},
+    },
     observed::{LiveChild, Query},
     plan::ChildRole,
 };
@@ -36,12 +39,13 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
         child.record.as_ref().is_some_and(|record| record.keys.contains_key(key))
     };
     let has_our_name = match (ChildRole::of(&child.id, component), child.id.kind) {
-        (ChildRole::Config, _) | (_, Kind::WorkloadMonitor) => true,
+        (ChildRole::Config | ChildRole::HookConfig, _) | (_, Kind::WorkloadMonitor) => true,
         (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
         // These may have any name. One that was restored and has not been applied since is left alone.
-        (ChildRole::Storage, _) | (_, Kind::Custom(_)) => child.managed,
+        (ChildRole::Storage | ChildRole::Hook(_), _) | (_, Kind::Custom(_)) => child.managed,
         (_, Kind::ConfigMap) => false,
         (_, Kind::Certificate) => suffix == Some("-tls"),
+        (_, Kind::Service) => matches!(suffix, Some("" | "-peers")),
         _ => suffix == Some(""),
     };
     has_our_name && child.made_by_stackgate()
@@ -53,6 +57,8 @@ pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc
     children.retain(|child| {
         !child.terminating && !is_needed(&child.id, component, plan) && is_disposable(child, component)
     });
+    // A Job that has begun is left to finish.
+    children.retain(|child| !child.is_unrecorded() || !has_begun(child, component, observed));
     if children.iter().any(|child| child.id.kind.is_used_by_pods()) && has_old_pods(component, observed) {
         children.retain(|child| !child.id.kind.is_used_by_pods());
     }
@@ -72,12 +78,14 @@ fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
 }
 
 fn has_old_pods(component: &Id, observed: &dyn Observed) -> bool {
-    if let Some(existing) = observed.workload(component)
-        && !existing.workload().is_some_and(|live| live.current && live.total == live.updated)
-    {
+    let workloads = observed.workloads(component);
+    let is_updated =
+        |child: &LiveChild| child.workload().is_some_and(|live| live.current && live.total == live.updated);
+    if workloads.len() > 1 || !workloads.iter().all(|child| is_updated(child)) {
         return true;
     }
-    observed.pods(&Query::Pods(component.clone())).iter().any(|(_, pod)| pod.terminating)
+    // A Job keeps the spec that it was started with.
+    observed.pods(&Query::Pods(component.clone())).iter().any(|(_, pod)| pod.terminating || pod.job().is_some())
 }
 
 /// The next step in deleting a Component.
@@ -95,8 +103,11 @@ pub enum Cleanup {
 
 /// Whether the Component's workload has become someone else's. Its pods keep our labels, and are not ours to await.
 pub(crate) fn taken_over(component: &Id, observed: &dyn Observed) -> bool {
-    let name_is_taken = |kind| observed.get(&Id { kind, ..component.clone() }).is_some();
-    observed.workload(component).is_none() && Kind::workloads().any(name_is_taken)
+    let pods = observed.pods(&Query::Pods(component.clone()));
+    pods.iter().filter_map(|(_, pod)| pod.workload_kind()).any(|kind| {
+        let id = Id { kind, ..component.clone() };
+        observed.get(&id).is_some() && observed.child(component, &id).is_none()
+    })
 }
 
 /// The ReplicaSets that still run pods of a Component that has no workload.
@@ -105,7 +116,7 @@ pub(crate) fn replica_sets_left(component: &Id, observed: &dyn Observed) -> BTre
         return BTreeSet::new();
     }
     let pods = observed.pods(&Query::Pods(component.clone()));
-    let running = pods.iter().filter(|(_, pod)| !pod.terminating);
+    let running = pods.iter().filter(|(_, pod)| !pod.terminating && pod.workload_kind() == Some(Kind::Deployment));
     running.filter_map(|(_, pod)| Some(pod.ours.as_ref()?.replica_set.clone())).collect()
 }
 
@@ -119,15 +130,18 @@ pub fn cleanup(component: &Component, observed: &dyn Observed) -> Cleanup {
     let orphaned = |child: &LiveChild| {
         child.owner.is_none() && child.applied.split_once('/').is_some_and(|(_, uid)| uid == component.uid())
     };
-    let workload = observed.workload(&id);
-    if !workload.as_deref().is_some_and(orphaned) && !taken_over(&id, observed) {
+    let mut workloads = observed.children(&id);
+    workloads.retain(|child| child.id.kind.is_workload() && (child.id.name == id.name || is_disposable(child, &id)));
+    if !workloads.iter().any(|workload| orphaned(workload)) && !taken_over(&id, observed) {
+        let (terminating, running): (Vec<_>, Vec<_>) = workloads.into_iter().partition(|workload| workload.terminating);
         let pods = observed.pods(&Query::Pods(id.clone()));
         let strays = replica_sets_left(&id, observed);
-        match workload {
-            Some(workload) if !workload.terminating => return Cleanup::Delete(vec![workload]),
-            _ if !pods.is_empty() => return Cleanup::Wait { what: lingering(&pods), strays },
-            Some(workload) => return Cleanup::Wait { what: held(&workload.id, &workload.finalizers), strays },
-            None => {}
+        if !running.is_empty() {
+            return Cleanup::Delete(running);
+        } else if !pods.is_empty() {
+            return Cleanup::Wait { what: lingering(&pods), strays };
+        } else if let Some(workload) = terminating.first() {
+            return Cleanup::Wait { what: held(&workload.id, &workload.finalizers), strays };
         }
     }
     let mut rest = observed.children(&id);

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Id, Kind, decide::children::Manifest, labels, observed::LiveChild, plan::GeneratedKey, wording::some_of};
+use crate::{
+    Id, Kind, api::Component, decide::children::Manifest, labels, observed::LiveChild, plan::GeneratedKey,
+    wording::some_of,
+};
 
 /// Each action holds the object that it was decided on, and fails if that has changed since.
 #[derive(Debug)]
@@ -40,6 +43,21 @@ pub enum Action {
         deployment: Id,
         name: String,
     },
+    /// Deletes a pod that blocks its StatefulSet's rollout.
+    DeletePod {
+        id: Id,
+        uid: String,
+    },
+    /// Creates a Job, provided that the Component, which records the runs so far, is still exactly this.
+    StartJob {
+        manifest: Box<Manifest>,
+        component: Arc<Component>,
+    },
+    /// Sets the Component's annotation `stackgate.dev/runs`.
+    RecordRuns {
+        component: Arc<Component>,
+        runs: String,
+    },
     /// Lets this Component go.
     RemoveFinalizer(Id),
 }
@@ -60,9 +78,12 @@ pub enum Purpose {
     CopyKey,
     Delete,
     PrepareUpdate,
+    RecordRuns,
+    ReleaseJob,
     Reload,
     RemoveOwners,
     Scale,
+    Stop,
 }
 
 impl Purpose {
@@ -85,15 +106,23 @@ impl Action {
     /// The object that it writes, and why.
     pub fn key(&self) -> (Id, Purpose) {
         match self {
-            Self::Apply { manifest, .. } | Self::ApplyKey { manifest, .. } => (manifest.id.clone(), Purpose::Apply),
+            Self::Apply { manifest, .. } | Self::ApplyKey { manifest, .. } | Self::StartJob { manifest, .. } => {
+                (manifest.id.clone(), Purpose::Apply)
+            }
             Self::CopyKey { to, .. } => (to.id.clone(), Purpose::CopyKey),
             Self::Patch { existing, purpose, .. } => (existing.id.clone(), *purpose),
             Self::Delete(existing) => (existing.id.clone(), Purpose::Delete),
             Self::DeleteReplicaSet { deployment, name } => {
                 (Id { name: name.as_str().into(), ..deployment.clone() }, Purpose::Delete)
             }
-            Self::RemoveFinalizer(component) => (component.clone(), Purpose::Delete),
+            Self::DeletePod { id, .. } | Self::RemoveFinalizer(id) => (id.clone(), Purpose::Delete),
+            Self::RecordRuns { component, .. } => (Kind::Component.id_of(&**component), Purpose::RecordRuns),
         }
+    }
+
+    /// Whether it brings an object to the plan, as opposed to labelling or sizing it.
+    pub(super) fn is_change(&self) -> bool {
+        !matches!(self.key().1, Purpose::Category | Purpose::Scale | Purpose::Stop)
     }
 
     /// The note of the event for an apply that has reverted the changes of these field managers, if there are any.
@@ -114,7 +143,7 @@ impl Action {
             Self::Patch { existing, .. } | Self::CopyKey { to: existing, .. } | Self::Delete(existing) => {
                 Some(existing)
             }
-            Self::DeleteReplicaSet { .. } | Self::RemoveFinalizer(_) => None,
+            _ => None,
         };
         let id = self.key().0;
         let cause = match existing.map(|existing| &existing.last_editor) {

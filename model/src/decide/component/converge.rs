@@ -1,195 +1,237 @@
 //! The writes that bring a Component's children to its plan.
-
-use std::sync::Arc;
+//!
+//! The order is: new objects, `BeforeRollout` hooks, changes to objects, the workload, `AfterRollout` hooks, pruning.
 
 use serde_json::json;
 
-use super::{Action, Inputs, KeyValue, Purpose};
+use super::{
+    Action, Inputs, KeyValue, Purpose, pods,
+    runs::{self, RunState, Way},
+};
 use crate::{
-    Plan, ResolvedComponent,
+    Kind, Plan, ResolvedComponent,
+    api::{Health, HookTime, Phase, Reason},
     decide::{
-        children::{Digests, Manifest, obsolete},
+        children::{Manifest, obsolete},
         readiness,
-        reload::Reload,
-        scale::{DesiredReplicas, Scale},
     },
     labels,
-    observed::{LiveChild, Query},
-    plan::{Child, ChildRole, GeneratedKey, Reference},
+    observed::LiveChild,
+    plan::{Child, ChildRole, GeneratedKey},
+    wording::some_of,
 };
 
-/// The actions that can be decided now. Children are taken in the plan's order, and pruning comes last.
-pub(super) fn to_plan(resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
-    let mut actions = Vec::new();
-    for child in plan.children.iter().filter(|child| resolved.observed.serves(child.id.kind)) {
-        let mut steps = inputs.progress.pending(steps(child, resolved, plan, inputs)).into_iter();
-        let Some(first) = steps.next() else { continue };
-        actions.push(first);
-        // The child's next step has to see the result of this one. So do a key's copy, and the pods that read the key.
-        if steps.next().is_some() || child.role == ChildRole::Key {
-            return actions;
+#[derive(Default)]
+pub(super) struct Convergence {
+    /// The actions that can be decided now.
+    pub actions: Vec<Action>,
+    /// What the plan waits for, if the pods are not on it yet.
+    pub held: Option<Health>,
+    /// What is left to do although the pods are on the plan.
+    pub unfinished: Option<Health>,
+}
+
+/// What every step reads.
+pub(super) struct Pass<'a> {
+    pub resolved: &'a ResolvedComponent<'a>,
+    pub plan: &'a Plan,
+    pub inputs: &'a Inputs<'a>,
+}
+
+pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
+    let Pass { resolved, plan, inputs } = pass;
+    let before = pass.next_hook(HookTime::BeforeRollout);
+    let mut convergence = pass.children(before.is_some());
+    if !convergence.actions.is_empty() {
+        return convergence;
+    }
+    if let Some((hook, state)) = before {
+        let (actions, health) = pass.run_hook(hook, state);
+        return Convergence { actions, held: Some(health), unfinished: None };
+    }
+    if convergence.held.is_some() {
+        return convergence;
+    }
+
+    let is_rolled_out = || readiness::applied(resolved, plan).phase == Phase::Ready;
+    if let Some((hook, state)) = pass.next_hook(HookTime::AfterRollout) {
+        if is_rolled_out() {
+            let (actions, health) = pass.run_hook(hook, state);
+            convergence = Convergence { actions, held: None, unfinished: Some(health) };
+        }
+        return convergence;
+    }
+    let jobs = plan.children.iter().filter(|child| child.id.kind == Kind::Job);
+    let succeeded = jobs.filter(|job| runs::state(job, resolved) == RunState::Succeeded);
+    let mut actions = Vec::from_iter(succeeded.filter_map(|job| runs::forget_failure(job, resolved)).take(1));
+    for child in obsolete(&resolved.id, plan, resolved.observed) {
+        // A workload of an earlier kind serves until the new one does.
+        if !child.id.kind.is_workload() || resolved.disabled() || is_rolled_out() {
+            actions.push(Action::Delete(child));
         }
     }
-    if actions.is_empty() {
-        let obsolete = obsolete(&resolved.id, plan, resolved.observed);
-        return inputs.progress.pending(obsolete.into_iter().map(Action::Delete).collect());
-    }
-    actions
+    convergence.actions = inputs.progress.pending(actions);
+    convergence
 }
 
-/// All that one child needs, in order.
-fn steps(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> Vec<Action> {
-    let existing = resolved.observed.child(&resolved.id, &child.id);
-    // Nothing can be done for one that is terminating until it is gone.
-    if existing.as_ref().is_some_and(|existing| existing.terminating) {
-        return Vec::new();
+impl<'a> Pass<'a> {
+    pub fn manifest(&self, child: &Child) -> Manifest {
+        Manifest::of(child, self.plan, self.resolved, Some(&self.inputs.digests))
     }
-    let manifest = Manifest::of(child, plan, resolved, Some(&inputs.digests));
-    let is_current = |existing: &LiveChild| manifest.is_held_by(existing) || (inputs.is_rewritten)(&manifest, existing);
-    let current = existing.as_deref().is_some_and(is_current);
-    let key = plan.keys.iter().find(|key| key.secret == child.id || key.copy.as_ref() == Some(&child.id));
-    let mut steps = match (key, child.role, &existing) {
-        (Some(key), ..) => Vec::from_iter(apply_key(key, manifest, current, resolved)),
-        (_, ChildRole::Workload, None) => create_workload(manifest, resolved, plan, inputs),
-        (_, ChildRole::Workload, Some(existing)) => {
-            let update = if current { None } else { Some(manifest) };
-            update_workload(child, update, existing, resolved, plan)
+
+    /// The first hook of that time that has not succeeded.
+    fn next_hook(&self, when: HookTime) -> Option<(&'a Child, RunState)> {
+        let hooks = self.plan.children.iter().filter(|child| child.role == ChildRole::Hook(when));
+        hooks.map(|hook| (hook, runs::state(hook, self.resolved))).find(|(_, state)| *state != RunState::Succeeded)
+    }
+
+    /// The actions for all children but hooks, in the plan's order.
+    fn children(&self, awaits_hook: bool) -> Convergence {
+        let mut convergence = Convergence::default();
+        let has_workload = self.resolved.workload().is_some();
+        for child in self.plan.children.iter().filter(|child| self.resolved.observed.serves(child.id.kind)) {
+            let mut steps = self.steps(child);
+            let changes_pods = child.role == ChildRole::Workload || (child.role == ChildRole::Config && has_workload);
+            let is_new = self.resolved.observed.get(&child.id).is_none();
+            // What the running pods read stays as it is until the hook has succeeded. A key never changes its value.
+            let mut is_held =
+                awaits_hook && (changes_pods || (has_workload && !is_new && child.role != ChildRole::Key));
+            if !is_held && changes_pods && steps.iter().any(Action::is_change) {
+                convergence.held = convergence.held.or_else(|| self.roll_after());
+                is_held = convergence.held.is_some();
+            }
+            if is_held && child.role == ChildRole::Workload {
+                steps = pods::resize_held(self);
+            } else if is_held {
+                steps.retain(|step| !step.is_change());
+            }
+
+            let mut steps = self.inputs.progress.pending(steps).into_iter();
+            let Some(first) = steps.next() else { continue };
+            convergence.actions.push(first);
+            // The child's next step has to see the result of this one. So do a key's copy, and pods that read the key.
+            if steps.next().is_some() || child.role == ChildRole::Key {
+                break;
+            }
         }
-        _ if current => Vec::new(),
-        _ => vec![Action::Apply { manifest: Box::new(manifest), existing: existing.clone(), if_pods_roll: None }],
-    };
-    // The label is patched by itself, since an apply could change more: a webhook may have its own say each time.
-    if let Some(existing) = &existing
-        && existing.category.as_deref() != plan.category.as_deref()
-    {
-        let patch = json!({"metadata": {"uid": existing.uid, "labels": {labels::CATEGORY: plan.category}}});
-        steps.push(Action::Patch { existing: existing.clone(), purpose: Purpose::Category, patch });
+        convergence
     }
-    steps
-}
 
-/// Whether the workload is as planned, whatever has become of the other children.
-pub(super) fn has_planned_pods(resolved: &ResolvedComponent<'_>, plan: &Plan, inputs: &Inputs<'_>) -> bool {
-    plan.children.iter().filter(|child| child.role == ChildRole::Workload).all(|child| {
-        let manifest = Manifest::of(child, plan, resolved, Some(&inputs.digests));
-        let existing = resolved.observed.child(&resolved.id, &child.id);
-        existing.is_some_and(|existing| manifest.is_held_by(&existing) || (inputs.is_rewritten)(&manifest, &existing))
-    })
-}
-
-/// A key has the value that its Secret has, or else its copy's. Only if neither has one is it generated.
-fn apply_key(
-    key: &GeneratedKey,
-    manifest: Manifest,
-    current: bool,
-    resolved: &ResolvedComponent<'_>,
-) -> Option<Action> {
-    let entry = key.key.entry();
-    let child = |id| resolved.observed.child(&resolved.id, id);
-    let holder = [&key.secret].into_iter().chain(&key.copy).filter_map(child).find(|one| one.entry(entry).is_some());
-    let existing = resolved.observed.child(&resolved.id, &manifest.id);
-    if let (Some(existing), Some(holder)) = (&existing, &holder)
-        && current
-        && existing.entry(entry) == holder.entry(entry)
-    {
-        return None;
-    }
-    let value = holder.map_or(KeyValue::Generate, KeyValue::CopyFrom);
-    Some(Action::ApplyKey { manifest: Box::new(manifest), existing, key: Box::new(key.clone()), value })
-}
-
-fn create_workload(
-    manifest: Manifest,
-    resolved: &ResolvedComponent<'_>,
-    plan: &Plan,
-    inputs: &Inputs<'_>,
-) -> Vec<Action> {
-    if !readiness::awaited(resolved).is_empty() {
-        return Vec::new();
-    }
-    if plan.single_writer && has_other_writers(resolved, inputs) {
-        let left_behind = inputs.replica_sets.iter().filter(|(_, has_owner)| **has_owner);
-        return left_behind.map(|(name, _)| Action::delete_replica_set(&resolved.id, name.clone())).collect();
-    }
-    vec![Action::Apply { manifest: Box::new(manifest), existing: None, if_pods_roll: None }]
-}
-
-/// Whether pods of a deleted workload may still write to the volume. Those of an orphaned ReplicaSet do not count,
-/// because the new workload adopts it.
-fn has_other_writers(resolved: &ResolvedComponent<'_>, inputs: &Inputs<'_>) -> bool {
-    let pods = resolved.observed.pods(&Query::Pods(resolved.id.clone()));
-    pods.iter().any(|(_, pod)| {
-        let orphaned = pod.ours.as_ref().is_some_and(|ours| inputs.replica_sets.get(&ours.replica_set) == Some(&false));
-        !pod.finished && (pod.terminating || !orphaned)
-    })
-}
-
-/// Pods that are too many go before an update, and missing ones come after it.
-fn update_workload(
-    child: &Child,
-    update: Option<Manifest>,
-    existing: &Arc<LiveChild>,
-    resolved: &ResolvedComponent<'_>,
-    plan: &Plan,
-) -> Vec<Action> {
-    let Some(live) = existing.workload() else { return Vec::new() };
-    let mut steps = Vec::new();
-    if let Some(manifest) = update {
-        let preparation = child.object.workload().and_then(|workload| workload.prepare_update(live));
-        steps.extend(preparation.map(|patch| Action::patch(existing, Purpose::PrepareUpdate, patch)));
-        let mut if_pods_roll = None;
-        if live.pod_category != plan.category {
-            if_pods_roll = Some(Box::new(manifest.clone().with_pod_category(plan.category.as_deref())));
+    /// What keeps the pods from changing, if anything does.
+    fn roll_after(&self) -> Option<Health> {
+        let awaited = readiness::rolls_after(self.resolved);
+        if awaited.is_empty() {
+            return None;
         }
-        steps.push(Action::Apply { manifest: Box::new(manifest), existing: Some(existing.clone()), if_pods_roll });
+        Some(Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", "))))
     }
-    let desired = DesiredReplicas::of(resolved, Some(plan));
-    if let Some(resize) = resize(existing, desired) {
-        let shrinks = Scale::wanted(desired, Some(Scale::of(live))).replicas < live.wanted;
-        steps.insert(if shrinks { 0 } else { steps.len() }, resize);
-    }
-    steps
-}
 
-fn resize(existing: &Arc<LiveChild>, desired: DesiredReplicas) -> Option<Action> {
-    let present = Scale::of(existing.workload()?);
-    let wanted = Scale::wanted(desired, Some(present));
-    if wanted == present || existing.terminating {
-        return None;
+    /// All that one child needs, in order.
+    fn steps(&self, child: &Child) -> Vec<Action> {
+        let existing = self.resolved.observed.child(&self.resolved.id, &child.id);
+        // Nothing can be done for one that is terminating until it is gone.
+        if existing.as_ref().is_some_and(|existing| existing.terminating) {
+            return Vec::new();
+        }
+        let mut steps = match child.role {
+            ChildRole::Hook(_) => Vec::new(),
+            // The copies change only between hooks, so that none has its config changed while it runs.
+            ChildRole::HookConfig
+                if self.resolved.observed.children(&self.resolved.id).iter().any(|c| c.is_unrecorded()) =>
+            {
+                Vec::new()
+            }
+            ChildRole::Workload => pods::steps(self, child, existing.as_ref()),
+            _ => Vec::from_iter(self.apply(child)),
+        };
+        // The label is patched by itself, since an apply could change more: a webhook may have its own say each time.
+        if let Some(existing) = existing
+            && existing.category.as_deref() != self.plan.category.as_deref()
+        {
+            let patch = json!({"metadata": {"uid": existing.uid, "labels": {labels::CATEGORY: self.plan.category}}});
+            steps.push(Action::Patch { existing, purpose: Purpose::Category, patch });
+        }
+        steps
     }
-    let annotations = json!({labels::RESUME_REPLICAS: wanted.resume.map(|size| size.to_string())});
-    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": wanted.replicas}});
-    Some(Action::patch(existing, Purpose::Scale, patch))
-}
 
-/// Where the plan cannot be applied, a disabled Stack still stops the pods, and a volume keeps to one writer.
-pub(super) fn resize_only(resolved: &ResolvedComponent<'_>) -> Vec<Action> {
-    let existing = resolved.observed.workload(&resolved.id);
-    Vec::from_iter(existing.and_then(|existing| resize(&existing, DesiredReplicas::of(resolved, None))))
-}
-
-/// Without a plan the children stay as they are, but the pods still follow their size and what they read.
-pub(super) fn keep_last_good(resolved: &ResolvedComponent<'_>, digests: &Digests<'_>) -> Vec<Action> {
-    let resize = resize_only(resolved);
-    if !resize.is_empty() {
-        return resize;
+    /// Whether the workload is as planned, whatever has become of the other children.
+    pub fn has_planned_pods(&self) -> bool {
+        let mut workloads = self.plan.children.iter().filter(|child| child.role == ChildRole::Workload);
+        let is_applied = |child: &Child| {
+            let existing = self.resolved.observed.child(&self.resolved.id, &child.id);
+            existing.is_some_and(|existing| self.is_current(&self.manifest(child), &existing))
+        };
+        workloads.next().is_some_and(is_applied)
     }
-    Vec::from_iter(resolved.observed.workload(&resolved.id).and_then(|existing| reload(&existing, digests)))
-}
 
-fn reload(existing: &Arc<LiveChild>, digests: &Digests<'_>) -> Option<Action> {
-    let live = existing.workload()?;
-    // Only the plan knows which sources are optional. So none counts as that, and one that goes rolls nothing.
-    let required = |id| Reference { id, optional: false };
-    let references: Vec<Reference> = live.sources.ids(&existing.id.namespace).map(required).collect();
-    let sources: Vec<_> = references.iter().map(|source| (source, digests.sources.get(&source.id).cloned())).collect();
-    let reload = Reload::of(&sources, Some(live));
-    if reload.hash == live.reload_hash || existing.terminating {
-        return None;
+    pub fn is_current(&self, manifest: &Manifest, existing: &LiveChild) -> bool {
+        manifest.is_held_by(existing) || (self.inputs.is_rewritten)(manifest, existing)
     }
-    let patch = json!({
-        "metadata": {"annotations": {labels::RELOAD_SOURCES: reload.sources}},
-        "spec": {"template": {"metadata": {"annotations": {labels::RELOAD_HASH: reload.hash}}}},
-    });
-    Some(Action::patch(existing, Purpose::Reload, patch))
+
+    fn apply(&self, child: &Child) -> Option<Action> {
+        let manifest = self.manifest(child);
+        let existing = self.resolved.observed.child(&self.resolved.id, &child.id);
+        let current = existing.as_deref().is_some_and(|existing| self.is_current(&manifest, existing));
+        let is_its_key = |key: &&GeneratedKey| key.secret == child.id || key.copy.as_ref() == Some(&child.id);
+        let Some(key) = self.plan.keys.iter().find(is_its_key) else {
+            return (!current).then(|| Action::Apply { manifest: Box::new(manifest), existing, if_pods_roll: None });
+        };
+
+        // A key has the value that its Secret has, or else its copy's. Only if neither has one is it generated.
+        let entry = key.key.entry();
+        let secrets = [&key.secret].into_iter().chain(&key.copy);
+        let mut secrets = secrets.filter_map(|id| self.resolved.observed.child(&self.resolved.id, id));
+        let holder = secrets.find(|secret| secret.entry(entry).is_some());
+        if let (Some(existing), Some(holder)) = (&existing, &holder)
+            && current
+            && existing.entry(entry) == holder.entry(entry)
+        {
+            return None;
+        }
+        let value = holder.map_or(KeyValue::Generate, KeyValue::CopyFrom);
+        Some(Action::ApplyKey { manifest: Box::new(manifest), existing, key: Box::new(key.clone()), value })
+    }
+
+    /// The next steps of a hook that has not succeeded, and what the status says meanwhile.
+    fn run_hook(&self, hook: &Child, state: RunState) -> (Vec<Action>, Health) {
+        let resolved = self.resolved;
+        let name = hook.id.name.strip_prefix(&format!("{}-", resolved.id.name)).unwrap_or_default();
+        if resolved.disabled() {
+            return (Vec::new(), readiness::applied(resolved, self.plan));
+        }
+        match state {
+            RunState::Failed(why) => {
+                let retry = format!("change the spec or the annotation {} to try again", labels::RERUN);
+                return (
+                    Vec::new(),
+                    Reason::HookFailed.stalled(format!("hook {name:?} has failed: {why}, and {retry}")),
+                );
+            }
+            RunState::Running | RunState::Succeeded => {
+                let stuck = readiness::stuck_job(resolved, &hook.id).map(|why| format!(", but {}", why.message));
+                let message = format!("hook {name:?} is running{}", stuck.unwrap_or_default());
+                return (Vec::new(), Reason::RunningHook.reconciling(message));
+            }
+            RunState::Due => {}
+        }
+        let awaited = readiness::awaited(resolved);
+        if !awaited.is_empty() {
+            let message = format!("waits for {}", some_of(awaited, ", "));
+            return (Vec::new(), Reason::WaitingForDependency.reconciling(message));
+        }
+        if let Some(waiting) = self.roll_after() {
+            return (Vec::new(), waiting);
+        }
+        let actions = match runs::way_for(hook, self.plan, resolved) {
+            Way::Blocked(deletions) => deletions,
+            Way::Clear => {
+                // The hook starts only once its copies of the config are seen to be current.
+                let copies = self.plan.children.iter().filter(|child| child.role == ChildRole::HookConfig);
+                let copies: Vec<Action> = copies.filter_map(|copy| self.apply(copy)).collect();
+                if copies.is_empty() { Vec::from_iter(runs::start(self.manifest(hook), resolved)) } else { copies }
+            }
+        };
+        let health = Reason::RunningHook.reconciling(format!("hook {name:?} starts once the Job before it has gone"));
+        (self.inputs.progress.pending(actions), health)
+    }
 }

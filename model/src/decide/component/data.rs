@@ -18,7 +18,7 @@ pub(super) fn protect(component: &Id, observed: &dyn Observed) -> Vec<Action> {
 
 /// A `hostPath` key is copied to Stackgate's namespace, to outlive its own. The copy follows a rotation at once, even
 /// after the Component has been deleted.
-pub fn key_copies(component: &Id, observed: &dyn Observed) -> Vec<Action> {
+pub(super) fn key_copies(component: &Id, observed: &dyn Observed) -> Vec<Action> {
     let prefix = format!("key.{}.{}.", component.namespace, component.name);
     let mut actions = Vec::new();
     for copy in observed.children(component) {

@@ -5,7 +5,10 @@
 
 mod action;
 mod converge;
+mod cron;
 mod data;
+mod pods;
+mod runs;
 #[cfg(test)]
 mod tests;
 
@@ -15,14 +18,16 @@ use std::{
 };
 
 pub use action::{Action, KeyValue, Purpose};
-pub use data::key_copies;
+use converge::{Convergence, Pass};
+use jiff::Timestamp;
+pub(super) use runs::{RunState, has_begun, logs_command, state as run_state};
 
 use super::{
     children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_left},
     readiness, reload,
 };
 use crate::{
-    Cause, Id, Plan, Problems, ResolvedComponent,
+    Cause, Id, Observed, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Reason, Stored},
     labels,
     observed::LiveChild,
@@ -40,6 +45,8 @@ pub struct Reads {
     pub replica_sets: BTreeSet<String>,
     /// Objects about which the cache must not be behind.
     pub fresh: Vec<Id>,
+    /// Jobs that have failed, each with its uid, for how their pods have ended.
+    pub failed_jobs: Vec<(Id, String)>,
 }
 
 /// What the controller knows besides the cache.
@@ -49,6 +56,9 @@ pub struct Inputs<'a> {
     pub replica_sets: BTreeMap<String, bool>,
     /// Whether the cluster is known to rewrite this manifest into this object, so that an apply would change nothing.
     pub is_rewritten: &'a (dyn Fn(&Manifest, &LiveChild) -> bool + Sync),
+    /// For each failed Job of [`Reads`]: how its last pod has ended, if one is left to tell.
+    pub exits: BTreeMap<Id, Option<String>>,
+    pub now: Timestamp,
     pub progress: &'a Progress,
 }
 
@@ -112,7 +122,7 @@ fn namespace_is_terminating(resolved: &ResolvedComponent<'_>) -> bool {
 
 pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>) -> Reads {
     let observed = resolved.observed;
-    let workload = observed.workload(&resolved.id);
+    let workload = resolved.workload();
     let mut reads = Reads::default();
     if resolved.component.terminating() {
         // An owner reference that was added a moment ago would take retained data with the workload.
@@ -122,6 +132,8 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
         }
         return reads;
     }
+    let failed = runs::unrecorded_failures(&resolved.id, observed);
+    reads.failed_jobs = failed.iter().map(|job| (job.id.clone(), job.uid.clone())).collect();
     let Ok(plan) = planned else {
         let live = workload.as_deref().and_then(LiveChild::workload);
         reads.sources.extend(live.into_iter().flat_map(|live| live.sources.ids(&resolved.id.namespace)));
@@ -136,10 +148,18 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     reads
 }
 
+/// What is left to do for a Component that no longer exists.
+pub fn after_deletion(component: &Id, observed: &dyn Observed) -> Vec<Action> {
+    let mut actions = data::key_copies(component, observed);
+    actions.extend(runs::record(component, observed, &BTreeMap::new()));
+    actions
+}
+
 pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, inputs: &Inputs<'_>) -> Next {
     let progress = inputs.progress;
-    // Retained data is looked after whatever state its Component is in.
-    let protection = progress.pending(data::protect(&resolved.id, resolved.observed));
+    // Retained data and the results of Jobs are looked after whatever state their Component is in.
+    let mut protection = progress.pending(data::protect(&resolved.id, resolved.observed));
+    protection.extend(progress.pending(runs::record(&resolved.id, resolved.observed, &inputs.exits)));
     if !protection.is_empty() {
         return Next::Perform(protection);
     }
@@ -150,39 +170,58 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
         return Next::Nothing;
     }
 
-    let mut actions = match (planned, &progress.failure) {
-        (Ok(plan), None) => converge::to_plan(resolved, plan, inputs),
-        (Ok(_), Some(Failure::Transient(_))) => progress.pending(converge::resize_only(resolved)),
+    let only = |actions| Convergence { actions: progress.pending(actions), ..Convergence::default() };
+    let Convergence { mut actions, held, unfinished } = match (planned, &progress.failure) {
+        (Ok(plan), None) => converge::to_plan(&Pass { resolved, plan, inputs }),
+        (Ok(_), Some(Failure::Transient(_))) => only(pods::resize_only(resolved)),
         // New pods could not start without a key that is lost, and the ones that run may hold its last copy.
         (Err(problems), _) if problems.iter().any(|p| matches!(p.cause, Cause::KeyLost | Cause::Conflict)) => {
-            progress.pending(converge::resize_only(resolved))
+            only(pods::resize_only(resolved))
         }
-        _ => progress.pending(converge::keep_last_good(resolved, &inputs.digests)),
+        _ => only(pods::keep_last_good(resolved, &inputs.digests)),
     };
     if !resolved.skipped() && !actions.is_empty() {
         return Next::Perform(actions);
     }
     // A label that this release would add is not worth reporting as a difference.
     actions.retain(|action| action.key().1 != Purpose::Category);
-    let left_alone = actions.first().map(|action| action.key().0);
 
-    let health = match (planned, &progress.failure, &left_alone, &progress.contended) {
-        (Err(problems), ..) => readiness::unplanned_with_children(resolved, problems),
+    let mut report = Report {
+        status: readiness::status_of_last_plan(resolved),
+        health: Reason::Progressing.reconciling(""),
+        skipped: resolved.skipped(),
+        after: None,
+    };
+    report.health = match (planned, &progress.failure, actions.first(), held) {
+        (Err(problems), ..) => {
+            report.after = problems.refuses().then_some(LOOK_AGAIN);
+            readiness::unplanned_with_children(resolved, problems)
+        }
         (_, Some(Failure::Refused(message)), ..) => Reason::Invalid
             .stalled(format!("{message}. The children that come after it wait, and are not restored meanwhile")),
         (_, Some(Failure::Transient(message)), ..) => Reason::Progressing.reconciling(message),
-        (_, _, Some(id), _) => Reason::Skipped
-            .reconciling(format!("{id} differs from the plan, and is left alone while {} is set", labels::SKIP)),
-        (.., Some(message)) => Reason::Contended.reconciling(message),
-        (Ok(plan), ..) => readiness::applied(resolved, plan),
+        (_, _, Some(action), _) => {
+            let id = action.key().0;
+            Reason::Skipped
+                .reconciling(format!("{id} differs from the plan, and is left alone while {} is set", labels::SKIP))
+        }
+        (.., Some(waiting)) => waiting,
+        (Ok(plan), ..) => {
+            report.status = ComponentStatus { pod_hash: Some(plan.pod_hash()), ..readiness::base_status(resolved) };
+            let contended = progress.contended.as_ref().map(|message| Reason::Contended.reconciling(message));
+            contended.or(unfinished).unwrap_or_else(|| {
+                let mut health = readiness::applied(resolved, plan);
+                report.after = readiness::enforce_deadline(resolved, plan, &mut health, inputs.now);
+                health
+            })
+        }
     };
-    let is_applied = progress.failure.is_none() && left_alone.is_none();
-    let runs_the_plan =
-        planned.as_ref().is_ok_and(|plan| is_applied || converge::has_planned_pods(resolved, plan, inputs));
-    let status =
-        if runs_the_plan { readiness::base_status(resolved) } else { readiness::status_of_last_plan(resolved) };
-    let after = planned.as_ref().is_err_and(Problems::refuses).then_some(LOOK_AGAIN);
-    Next::Report(Box::new(Report { status, health, skipped: resolved.skipped(), after }))
+    if let Ok(plan) = planned
+        && (Pass { resolved, plan, inputs }).has_planned_pods()
+    {
+        report.status = ComponentStatus { pod_hash: Some(plan.pod_hash()), ..readiness::base_status(resolved) };
+    }
+    Next::Report(Box::new(report))
 }
 
 fn finalize(resolved: &ResolvedComponent<'_>, progress: &Progress) -> Next {

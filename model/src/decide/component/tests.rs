@@ -52,8 +52,14 @@ impl Cluster {
             let mut planned = self.0.plan("web");
             planned.iter_mut().for_each(&change);
             let digests = Digests { key: &key, sources: BTreeMap::new() };
-            let inputs =
-                Inputs { digests, replica_sets: BTreeMap::new(), is_rewritten: &|_, _| false, progress: &progress };
+            let inputs = Inputs {
+                digests,
+                replica_sets: BTreeMap::new(),
+                is_rewritten: &|_, _| false,
+                exits: BTreeMap::new(),
+                now: Timestamp::UNIX_EPOCH,
+                progress: &progress,
+            };
             let actions = match next(&ResolvedComponent::new(&component, self.0.observed()), &planned, &inputs) {
                 Next::Perform(actions) => actions,
                 Next::Report(report) => return (log.join(" | "), report),

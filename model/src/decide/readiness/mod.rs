@@ -1,16 +1,27 @@
 //! Whether a Component is Ready, and if not, why.
 
+mod batch;
+mod daemon_set;
+mod deadline;
+mod dependencies;
+
 use std::sync::Arc;
+
+pub(crate) use batch::stuck_job;
+pub(crate) use deadline::enforce_deadline;
+pub use dependencies::awaited;
+pub(crate) use dependencies::rolls_after;
 
 #[allow(deprecated)]
 pub use crate::compat::facts;
 use crate::{
     CachedObject, Cause, Id, Kind, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Phase, Reason, Stored},
+    labels,
     observed::{LiveChild, Pod, Query, State},
     quantity::Amount,
     wording::{count, some_of},
-    workload::{Stuck, WorkloadStatus},
+    workload::WorkloadStatus,
 };
 
 #[cfg(test)]
@@ -43,54 +54,31 @@ pub(super) fn unplanned_with_children(resolved: &ResolvedComponent<'_>, problems
     let mut health = unplanned(problems);
     // Only retained children outlive an earlier Component of this name.
     let has_run = resolved.observed.children(&resolved.id).iter().any(|child| child.owned_by_component);
-    if resolved.observed.workload(&resolved.id).is_some() {
+    if resolved.workload().is_some() {
         health.message +=
             ". Meanwhile its children stay as they are, and one that is edited or deleted is not restored";
     } else if has_run {
-        health.message += ". It has no Deployment, and none is made meanwhile";
+        let kind = resolved.workload_kind().unwrap_or(Kind::Deployment);
+        health.message = format!("{}. It has no {kind}, and none is made meanwhile", health.message);
     }
     health
 }
 
-/// The dependencies that hold back the workload, each with why. Once it exists, none do.
-pub fn awaited(resolved: &ResolvedComponent<'_>) -> Vec<String> {
-    if resolved.observed.workload(&resolved.id).is_some() {
-        return Vec::new();
-    }
-    let mut awaited = Vec::new();
-    for name in resolved.depends_on() {
-        let Some(sibling) = resolved.sibling(&name) else {
-            awaited.push(format!("{name} (does not exist)"));
-            continue;
-        };
-        let health = current_health(&ResolvedComponent::new(&sibling, resolved.observed));
-        let has_pods = sibling.status.as_ref().is_some_and(|status| status.ready_replicas > 0);
-        if health.phase != Phase::Ready || !has_pods {
-            awaited.push(format!("{name} ({})", health.reason));
-        }
-    }
-    awaited
-}
-
-/// The health of a Component whose plan is applied, as far as its dependencies allow.
+/// The health of a Component whose plan is applied, as far as its dependencies allow. Hooks are not looked at.
 pub fn applied(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
     let observed = resolved.observed;
-    let children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
+    let mut children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
+    // A Job that has finished may be cleaned up at any time.
+    children.retain(|child| child.id.kind != Kind::Job);
     if let Some(terminating) = children.iter().find(|child| child.terminating) {
         return Reason::Progressing.reconciling(held(&terminating.id, &terminating.finalizers));
     }
-    let workload = children.iter().find_map(|child| child.workload());
-    let mut pods = observed.pods(&Query::Pods(resolved.id.clone()));
-    pods.retain(|(_, pod)| pod.terminating || !pod.finished);
-    let wanted = workload.map_or(resolved.component.spec.replicas, |workload| Some(workload.wanted));
-    if resolved.disabled() || wanted == Some(0) {
-        return idle(resolved, workload, &pods);
+    let mut health = of_workload(resolved, plan);
+    if !health.is(Reason::Available) {
+        return health;
     }
-    let Some(workload) = workload else { return not_created(resolved, plan, &pods) };
-    if !workload.complete() {
-        return rolling(workload, &pods);
-    }
-    if plan.has(Kind::Service) && !has_ready_endpoint(resolved) {
+    let has_service = plan.children.iter().any(|child| child.id == Id { kind: Kind::Service, ..resolved.id.clone() });
+    if has_service && !has_ready_endpoint(resolved) {
         return Reason::Progressing.reconciling("its Service has no ready endpoint yet");
     }
     if plan.has(Kind::Certificate) && !observed.serves(Kind::Certificate) {
@@ -100,31 +88,79 @@ pub fn applied(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
     if let Some(health) = children.iter().find_map(|child| not_ready(child)) {
         return health;
     }
-    let ready = format!("{} ready", count(workload.wanted.unsigned_abs() as usize, "pod"));
-    Reason::Available.ready(some_of([ready].into_iter().chain(children.iter().filter_map(|c| growing(c))), "; "))
+    health.message = some_of([health.message].into_iter().chain(children.iter().filter_map(|c| growing(c))), "; ");
+    health
 }
 
-fn idle(resolved: &ResolvedComponent<'_>, workload: Option<&WorkloadStatus>, pods: &Pods) -> Health {
+fn of_workload(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
+    let Some(planned) = plan.workload() else { return Reason::Available.ready("runs no pods") };
+    let kind = planned.id.kind;
+    let existing = resolved.observed.child(&resolved.id, &planned.id);
+    let workload = existing.as_deref().and_then(LiveChild::workload);
+    let mut pods = live_pods(resolved);
+    if resolved.disabled() {
+        return idle(workload, &pods, Reason::Disabled.ready("its Stack is disabled"));
+    }
+    pods.retain(|(_, pod)| pod.workload_kind() == Some(kind));
+    let wanted = workload.map_or(resolved.component.spec.replicas, |workload| Some(workload.wanted));
+    if kind.has_replicas() && wanted == Some(0) {
+        return idle(workload, &pods, Reason::ScaledToZero.ready("no pods are wanted"));
+    }
+    if kind == Kind::Job {
+        return batch::job(resolved, plan, planned);
+    }
+    let Some((existing, workload)) = existing.as_deref().zip(workload) else {
+        return not_created(resolved, plan, kind);
+    };
+    match kind {
+        Kind::CronJob => batch::cron_job(resolved, planned, existing),
+        Kind::DaemonSet => daemon_set::health(workload, &pods, resolved.observed),
+        _ if workload.complete() => {
+            let ready = format!("{} ready", count(workload.wanted.unsigned_abs() as usize, "pod"));
+            Reason::Available.ready(some_of([ready].into_iter().chain(old_pods(workload)), "; "))
+        }
+        _ => rolling(workload, &pods),
+    }
+}
+
+/// The pods of the Component's workloads and hooks that have not ended.
+fn live_pods(resolved: &ResolvedComponent<'_>) -> Vec<(Id, Arc<Pod>)> {
+    let mut pods = resolved.observed.pods(&Query::Pods(resolved.id.clone()));
+    pods.retain(|(_, pod)| pod.terminating || !pod.finished);
+    pods
+}
+
+fn idle(workload: Option<&WorkloadStatus>, pods: &Pods, at_rest: Health) -> Health {
     if !pods.is_empty() {
         Reason::Progressing.reconciling(lingering(pods))
     } else if !workload.is_none_or(WorkloadStatus::complete) {
         Reason::Progressing.reconciling("scaling to zero")
-    } else if resolved.disabled() {
-        Reason::Disabled.ready("its Stack is disabled")
     } else {
-        Reason::ScaledToZero.ready("no pods are wanted")
+        at_rest
     }
 }
 
-fn not_created(resolved: &ResolvedComponent<'_>, plan: &Plan, pods: &Pods) -> Health {
+fn not_created(resolved: &ResolvedComponent<'_>, plan: &Plan, kind: Kind) -> Health {
     let awaited = awaited(resolved);
+    let pods = live_pods(resolved);
     if !awaited.is_empty() {
         Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", ")))
-    } else if plan.single_writer && !pods.is_empty() {
-        Reason::Progressing.reconciling(format!("{}, since its volume takes only one writer", lingering(pods)))
+    } else if pods.is_empty() {
+        Reason::Progressing.reconciling(format!("its {kind} is about to be created"))
+    } else if plan.single_writer {
+        Reason::Progressing.reconciling(format!("{}, since its volume takes only one writer", lingering(&pods)))
     } else {
-        Reason::Progressing.reconciling("its Deployment is about to be created")
+        Reason::Progressing.reconciling(lingering(&pods))
     }
+}
+
+/// Says how many pods the strategy has left on an earlier spec, if any.
+fn old_pods(workload: &WorkloadStatus) -> Option<String> {
+    if workload.may_stay_old == 0 || workload.updated >= workload.total {
+        return None;
+    }
+    let old = count((workload.total - workload.updated).unsigned_abs() as usize, "old pod");
+    Some(format!("{old}, which the strategy does not update"))
 }
 
 fn rolling(workload: &WorkloadStatus, pods: &Pods) -> Health {
@@ -135,8 +171,8 @@ fn rolling(workload: &WorkloadStatus, pods: &Pods) -> Health {
         return Reason::Progressing.reconciling("rolling out a change");
     }
     let terminating: Vec<_> = pods.iter().filter(|(_, pod)| pod.terminating).cloned().collect();
-    let mut health = if let Some((pod, stuck)) = newest_stuck(pods) {
-        Health::reconciling(&stuck.reason, format!("pod {}: {}", pod.name, stuck.message))
+    let mut health = if let Some(stuck) = newest_stuck(pods) {
+        stuck
     } else if let Some(stuck) = workload.refused.as_ref().or(workload.overdue.as_ref()) {
         Health::reconciling(&stuck.reason, &stuck.message)
     } else if workload.recreates && !terminating.is_empty() {
@@ -151,12 +187,14 @@ fn rolling(workload: &WorkloadStatus, pods: &Pods) -> Health {
     health
 }
 
-fn newest_stuck(pods: &Pods) -> Option<(&Id, &Stuck)> {
+/// Why the newest of the pods that are stuck is so, in Kubernetes' own words.
+fn newest_stuck(pods: &Pods) -> Option<Health> {
     let stuck = pods.iter().filter(|(_, pod)| !pod.terminating).filter_map(|(id, pod)| {
         let replica = pod.ours.as_ref()?;
         Some((replica.created, id, replica.stuck.as_ref()?))
     });
-    stuck.max_by_key(|(created, id, _)| (*created, *id)).map(|(_, id, stuck)| (id, stuck))
+    let (_, pod, stuck) = stuck.max_by_key(|(created, id, _)| (*created, *id))?;
+    Some(Health::reconciling(&stuck.reason, format!("pod {}: {}", pod.name, stuck.message)))
 }
 
 fn has_ready_endpoint(resolved: &ResolvedComponent<'_>) -> bool {
@@ -199,16 +237,18 @@ pub fn lingering(pods: &[(Id, Arc<Pod>)]) -> String {
 
 /// A status with all but its conditions.
 pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
-    let existing = resolved.observed.workload(&resolved.id);
+    let existing = resolved.workload();
     let workload = existing.as_deref().and_then(LiveChild::workload);
     ComponentStatus {
         observed_generation: resolved.component.generation(),
         conditions: Vec::new(),
         role: resolved.role(),
-        version: resolved.version().ok().flatten().map(str::to_owned),
+        version: resolved.effective_version().ok().flatten(),
         depends_on: resolved.depends_on(),
         replicas: workload.map_or(0, |workload| workload.wanted),
         ready_replicas: workload.map_or(0, |workload| workload.ready),
+        selector: Some(format!("{}={}", labels::COMPONENT, resolved.id.name)),
+        pod_hash: resolved.component.status.as_ref().and_then(|last| last.pod_hash.clone()),
         template_generation: resolved.template.as_ref().map(|compiled| compiled.template.generation()),
         stack_generation: resolved.stack.as_ref().map(|stack| stack.generation()),
         version_set_generation: resolved.version_set.as_ref().map(|set| set.generation()),
@@ -218,7 +258,7 @@ pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
 /// The status of a Component whose present plan is not applied. Its pods still run the version of the last that was.
 pub(super) fn status_of_last_plan(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     let mut status = base_status(resolved);
-    if resolved.observed.workload(&resolved.id).is_some() {
+    if resolved.workload().is_some() {
         status.version = resolved.component.status.as_ref().and_then(|last| last.version.clone());
     }
     status

@@ -1,0 +1,222 @@
+//! Jobs and hooks: when one is due, and remembering how each has ended.
+//!
+//! The memory is the annotation `stackgate.dev/runs` on the Component, which outlasts a Job's clean-up and a restore.
+//! A finalizer holds each Job until its result is in there, so that no result is lost while Stackgate is down.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Action, Purpose};
+use crate::{
+    Id, Kind, Observed, Plan, ResolvedComponent,
+    api::{Component, Stored},
+    decide::children::Manifest,
+    labels,
+    observed::{JobStatus, LiveChild, Query},
+    plan::Child,
+    wording::clip,
+};
+
+/// By the Job's name. This is stored with users' objects: fields may be added, and never change their meaning.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Runs(BTreeMap<String, Run>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Run {
+    /// The `stackgate.dev/run` of the last Job that succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    succeeded: Option<String>,
+    /// Present if the last Job failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed: Option<Failed>,
+    /// The last value of `stackgate.dev/rerun` that has been acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rerun: Option<String>,
+    /// The uid of the last Job.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    job: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Failed {
+    attempt: String,
+    message: String,
+}
+
+impl Runs {
+    pub fn of(component: &Component) -> Self {
+        component.annotation(labels::RUNS).and_then(|runs| serde_json::from_str(runs).ok()).unwrap_or_default()
+    }
+
+    fn run(&self, job: &Id) -> Run {
+        self.0.get(&*job.name).cloned().unwrap_or_default()
+    }
+
+    /// The value of `stackgate.dev/rerun`, if it is new to this Job or CronJob.
+    pub fn rerun<'a>(&self, component: &'a Component, job: &Id) -> Option<&'a str> {
+        component.annotation(labels::RERUN).filter(|value| self.run(job).rerun.as_deref() != Some(value))
+    }
+
+    fn store(mut self, component: &Arc<Component>, job: &Id, run: Run) -> Action {
+        self.0.insert(job.name.to_string(), run);
+        Action::RecordRuns { component: component.clone(), runs: serde_json::to_string(&self).unwrap_or_default() }
+    }
+
+    pub fn store_rerun(self, component: &Arc<Component>, job: &Id, rerun: &str) -> Action {
+        let run = Run { rerun: Some(rerun.to_owned()), ..self.run(job) };
+        self.store(component, job, run)
+    }
+}
+
+/// Where a planned Job stands.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum RunState {
+    Succeeded,
+    /// With why, and the command that shows its logs.
+    Failed(String),
+    Running,
+    Due,
+}
+
+pub(crate) fn state(job: &Child, resolved: &ResolvedComponent<'_>) -> RunState {
+    let attempt = job.annotation(labels::ATTEMPT);
+    if let Some(live) = resolved.observed.child(&resolved.id, &job.id)
+        && is_unsettled(&live)
+    {
+        let is_planned = live.job().is_some_and(|status| Some(&*status.attempt) == attempt) && !live.terminating;
+        return if is_planned { RunState::Running } else { RunState::Due };
+    }
+    // This reconcile may have recorded a result since it began.
+    let latest = resolved.observed.component(&resolved.id);
+    let runs = Runs::of(latest.as_deref().unwrap_or(resolved.component));
+    let run = runs.run(&job.id);
+    match run.failed {
+        _ if runs.rerun(resolved.component, &job.id).is_some() => RunState::Due,
+        Some(failed) if Some(&*failed.attempt) == attempt => RunState::Failed(failed.message),
+        _ if run.succeeded.as_deref() == job.annotation(labels::RUN) => RunState::Succeeded,
+        _ => RunState::Due,
+    }
+}
+
+/// Whether a Job still runs, or its result has yet to be recorded.
+fn is_unsettled(job: &LiveChild) -> bool {
+    job.is_unrecorded() || job.job().is_some_and(|status| status.outcome.is_none())
+}
+
+fn jobs(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
+    let mut children = observed.children(component);
+    children.retain(|child| child.id.kind == Kind::Job);
+    children
+}
+
+/// The Jobs that have failed, and whose pods have to be read for the exit code.
+pub(super) fn unrecorded_failures(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
+    let mut jobs = jobs(component, observed);
+    jobs.retain(|job| job.is_unrecorded() && job.job().is_some_and(|status| matches!(status.outcome, Some(Err(_)))));
+    jobs
+}
+
+/// Records the result of each Job that has finished, and then lets that Job go. `exits` says how the last pod of each
+/// failed Job has ended, where there is one.
+pub(super) fn record(component: &Id, observed: &dyn Observed, exits: &BTreeMap<Id, Option<String>>) -> Vec<Action> {
+    let stored = observed.component(component).filter(|stored| !stored.terminating());
+    let mut actions = Vec::new();
+    for job in jobs(component, observed).iter().filter(|job| job.is_unrecorded()) {
+        let Some(status) = job.job() else { continue };
+        let (Some(stored), Some(outcome)) = (&stored, &status.outcome) else {
+            if stored.is_none() || job.terminating {
+                actions.push(release(job));
+            }
+            continue;
+        };
+        let runs = Runs::of(stored);
+        let mut run = runs.run(&job.id);
+        if run.job == job.uid {
+            actions.push(release(job));
+            continue;
+        }
+        match (outcome, exits.get(&job.id)) {
+            (Ok(()), _) => (run.succeeded, run.failed) = (Some(status.run.clone()), None),
+            (Err(why), Some(exit)) => {
+                let cause = exit.clone().unwrap_or_else(|| clip(&why.message, 200));
+                let message = format!("{cause} ({}); see `{}`", why.reason, logs_command(&job.id));
+                run.failed = Some(Failed { attempt: status.attempt.clone(), message });
+            }
+            (Err(_), None) => continue,
+        }
+        run.rerun = status.rerun.clone().or(run.rerun);
+        run.job.clone_from(&job.uid);
+        return vec![runs.store(stored, &job.id, run)];
+    }
+    actions
+}
+
+fn release(job: &Arc<LiveChild>) -> Action {
+    let others: Vec<&String> = job.finalizers.iter().filter(|name| *name != labels::RUN_FINALIZER).collect();
+    Action::patch(job, Purpose::ReleaseJob, json!({"metadata": {"finalizers": others}}))
+}
+
+pub(crate) fn logs_command(job: &Id) -> String {
+    format!("kubectl -n {} logs job/{}", job.namespace, job.name)
+}
+
+/// Forgets a failure once the plan has gone back to what last succeeded, so that the failed spec is tried again if it
+/// returns.
+pub(super) fn forget_failure(job: &Child, resolved: &ResolvedComponent<'_>) -> Option<Action> {
+    let stored = resolved.observed.component(&resolved.id)?;
+    let runs = Runs::of(&stored);
+    let mut run = runs.run(&job.id);
+    run.failed.take()?;
+    Some(runs.store(&stored, &job.id, run))
+}
+
+/// What is in the way of starting a Job.
+pub(super) enum Way {
+    Clear,
+    /// These go first. If there are none, something has to end by itself.
+    Blocked(Vec<Action>),
+}
+
+/// Two Jobs of a Component never run at once. One that has begun is left to finish, whatever the plan says now.
+pub(super) fn way_for(job: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>) -> Way {
+    let observed = resolved.observed;
+    let mut blocked = false;
+    let mut deletions = Vec::new();
+    for live in jobs(&resolved.id, observed) {
+        let planned = plan.children.iter().find(|child| child.id == live.id);
+        let attempt = planned.and_then(|child| child.annotation(labels::ATTEMPT));
+        let is_outdated = live.job().is_some_and(|status| Some(&*status.attempt) != attempt);
+        let is_in_the_way = is_unsettled(&live) || live.id == job.id;
+        let may_go = !is_unsettled(&live) || (is_outdated && !has_begun(&live, &resolved.id, observed));
+        blocked |= is_in_the_way;
+        if is_in_the_way && may_go && !live.terminating {
+            deletions.push(Action::Delete(live));
+        }
+    }
+    // A Job that someone has deleted leaves pods that are still stopping.
+    let pods = observed.pods(&Query::Pods(resolved.id.clone()));
+    blocked |= pods.iter().any(|(_, pod)| pod.job().is_some_and(|_| pod.workload_kind() != Some(Kind::CronJob)));
+    if blocked { Way::Blocked(deletions) } else { Way::Clear }
+}
+
+/// Whether any container of a Job may have run. One whose pods are all stuck before their start can be replaced.
+pub(crate) fn has_begun(job: &LiveChild, component: &Id, observed: &dyn Observed) -> bool {
+    let pods = observed.pods(&Query::Pods(component.clone()));
+    let mut own = pods.iter().filter(|(_, pod)| pod.job() == Some(&job.id.name));
+    job.job().is_some_and(|status: &JobStatus| status.has_ended_pods || status.outcome.is_some())
+        || own.any(|(_, pod)| !pod.cannot_start())
+}
+
+/// Creates a Job that is held until its result is recorded.
+pub(super) fn start(mut manifest: Manifest, resolved: &ResolvedComponent<'_>) -> Option<Action> {
+    let metadata = &mut manifest.body["metadata"];
+    metadata["finalizers"] = json!([labels::RUN_FINALIZER]);
+    if let Some(rerun) = resolved.component.annotation(labels::RERUN) {
+        metadata["annotations"][labels::RERUN] = rerun.into();
+    }
+    Some(Action::StartJob { manifest: Box::new(manifest), component: resolved.observed.component(&resolved.id)? })
+}

@@ -1,0 +1,80 @@
+//! A Job or a CronJob around the pod template.
+
+use k8s_openapi::{
+    api::{
+        batch::v1::{CronJob, CronJobSpec, Job, JobSpec, JobTemplateSpec},
+        core::v1::PodTemplateSpec,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{Child, Inputs, Object, child::ownership};
+use crate::{api::JobSettings, field::Renderer, labels};
+
+/// A Job's name becomes a label on its pods.
+pub(super) const LONGEST_NAME: usize = 63;
+
+/// Whether a Job runs again hangs on this, so it must give the same in every release.
+pub(super) fn hash(value: &impl Serialize) -> String {
+    // A `Value` has its keys in order, whatever order the fields of a type have.
+    let json = serde_json::to_value(value).unwrap_or_default();
+    hex::encode(&Sha256::digest(json.to_string())[..12])
+}
+
+/// `run` is the hash of all that a new run depends on.
+pub(super) fn child(inputs: &Inputs<'_>, name: &str, pod: PodTemplateSpec, settings: &JobSettings, run: &str) -> Child {
+    let job = Job { spec: Some(spec(pod, settings)), ..Job::default() };
+    let mut child = inputs.child(name, Object::Job(Box::new(job)));
+    child.annotate([(labels::RUN.to_owned(), run.to_owned()), (labels::ATTEMPT.to_owned(), hash(&(run, settings)))]);
+    child
+}
+
+pub(super) fn cron_job(inputs: &Inputs<'_>, pod: PodTemplateSpec, pod_hash: &str, renderer: &mut Renderer) -> Child {
+    let runtime = inputs.runtime;
+    let fields = &inputs.compiled.schedule;
+    let failures = renderer.failures.len();
+    let schedule = renderer.optional(fields.schedule.as_ref());
+    if schedule.is_none()
+        && renderer.failures.len() == failures
+        && let Some(field) = &fields.schedule
+    {
+        renderer.fail(field, "gives no schedule; set one like \"30 2 * * *\"".to_owned());
+    }
+    let time_zone = renderer.optional(fields.time_zone.as_ref());
+    let settings = runtime.job.clone().unwrap_or_default();
+    // Each run carries this, so that the failure of an earlier spec does not count against the present one.
+    let attempt = hash(&(pod_hash, &settings, &schedule, &time_zone));
+    let metadata = ObjectMeta {
+        labels: Some(ownership(inputs.id)),
+        annotations: Some([(labels::ATTEMPT.to_owned(), attempt)].into()),
+        ..ObjectMeta::default()
+    };
+    let spec = CronJobSpec {
+        schedule: schedule.unwrap_or_default(),
+        time_zone,
+        concurrency_policy: Some(format!("{:?}", runtime.concurrency_policy.unwrap_or_default())),
+        starting_deadline_seconds: runtime.starting_deadline_seconds.or(Some(300)),
+        job_template: JobTemplateSpec { metadata: Some(metadata), spec: Some(spec(pod, &settings)) },
+        ..CronJobSpec::default()
+    };
+    inputs.child(&inputs.id.name, Object::CronJob(Box::new(CronJob { spec: Some(spec), ..CronJob::default() })))
+}
+
+fn spec(mut pod: PodTemplateSpec, settings: &JobSettings) -> JobSpec {
+    // A pod that is restarted in place is deleted with its logs when the Job fails.
+    if let Some(pod) = &mut pod.spec {
+        pod.restart_policy.get_or_insert_with(|| "Never".to_owned());
+    }
+    JobSpec {
+        template: pod,
+        backoff_limit: settings.backoff_limit,
+        active_deadline_seconds: settings.active_deadline_seconds,
+        completions: settings.completions,
+        parallelism: settings.parallelism,
+        // A pod that is still stopping is not replaced yet, so that two never do the same work at once.
+        pod_replacement_policy: Some("Failed".to_owned()),
+        ..JobSpec::default()
+    }
+}
