@@ -76,7 +76,7 @@ pub fn exec(ns: &Cluster, component: &str, script: &str) -> String {
     ns.kubectl(&["exec", pod["metadata"]["name"].as_str().unwrap(), "--", "sh", "-c", script])
 }
 
-/// By address, since the cluster may have no DNS.
+/// By address, which is the same from every namespace.
 pub fn url(ns: &Cluster, service: &str) -> String {
     let service = ns.get(&format!("service/{service}"));
     let address = service["spec"]["clusterIP"].as_str().unwrap();

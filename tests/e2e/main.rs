@@ -4,7 +4,10 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod apps;
+mod examples;
+mod forum;
 mod installation;
 mod lifecycle;
 mod traffic;
+mod valkey;
 mod workloads;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stackgate_harness::{condition, unique};
 
-use crate::apps::{apply, database, exec, fetch, pod, serve, start, template, url, web};
+use crate::apps::{apply, busybox, database, exec, fetch, pod, serve, start, template, url, web};
 use crate::installation::shared;
 
 #[test]
@@ -104,4 +104,36 @@ fn a_stack_stops_dependents_first_and_resources_last_each_after_the_last_has_end
     let log = outside.kubectl(&["logs", "deployment/witness"]);
     let steps: Vec<_> = log.lines().filter_map(|line| Some(line.split_once("/step.")?.1)).collect();
     assert_eq!(steps, ["front.begins", "front.ends", "api.begins", "api.ends", "db.begins", "db.ends"], "{log}");
+}
+
+#[test]
+fn a_daemon_set_serves_from_every_node() {
+    let cluster = shared();
+    let ns = cluster.namespace("agent");
+    let more = json!({"runtime": {"kind": "DaemonSet", "pod": {"tolerations": [{"operator": "Exists"}]}}});
+    start(&ns, "agent", &template(&cluster, "agent", &serve("/etc"), &more));
+    let pods = ns.names("pods", "");
+    assert_eq!(pods.len(), cluster.names("nodes", "").len());
+
+    start(&ns, "client", &web(&cluster));
+    let answered_by = fetch(&ns, "client", "http://agent/hostname");
+    assert!(pods.iter().any(|pod| pod == answered_by.trim_end()), "{answered_by}");
+}
+
+#[test]
+fn a_job_that_fails_has_its_exit_code_and_last_message_in_status_and_runs_again_once_it_is_mended() {
+    let cluster = shared();
+    let ns = cluster.namespace("job");
+    let script = "echo the ledger is locked >/dev/termination-log; exit $CODE";
+    let container = json!({"name": "main", "image": busybox(), "command": ["sh", "-c", script]});
+    let runtime = json!({"kind": "Job", "job": {"backoffLimit": 0}, "pod": {"containers": [container]}});
+    let job = unique("job");
+    apply(&ns, "Template", &job, &json!({"config": {"defaults": {"code": "7"}}, "runtime": runtime}));
+
+    apply(&ns, "Component", "import", &json!({"template": job}));
+    let message = ns.wait_condition("component/import", "Ready", false, "JobFailed");
+    assert!(message.contains("code 7") && message.contains("the ledger is locked"), "{message}");
+
+    apply(&ns, "Component", "import", &json!({"template": job, "config": {"code": "0"}}));
+    ns.wait_condition("component/import", "Ready", true, "Completed");
 }
