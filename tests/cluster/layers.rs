@@ -13,7 +13,7 @@ const BINARY: Layers = &[
     &["files", "install", "output", "proxy"],
     &["cache", "connection"],
     &["check", "controller", "explain", "manifests", "schemas", "status"],
-    &["render", "serve"],
+    &["render", "rollout", "serve"],
     &["cli"],
 ];
 
@@ -30,6 +30,7 @@ const MODEL: Layers = &[
     &["plan"],
     &["metadata", "release"],
     &["decide"],
+    &["checks"],
     &["admission"],
     &["explain", "overview"],
 ];
