@@ -1,0 +1,1 @@
+//! Common mistakes are found at apply, and what works is not refused.

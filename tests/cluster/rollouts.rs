@@ -1,0 +1,1 @@
+//! Revisions, and the staged rollout of an edited Template or VersionSet.
