@@ -6,15 +6,27 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use stackgate_harness::Cluster;
 
-use super::ledger::{FOREIGN, Ledger};
+use super::{
+    ledger::{FOREIGN, Ledger},
+    runs::FAILING_VERSION,
+};
 use crate::fixtures::{merged, object, yaml};
 
 /// Each Stack with its policy. The last two only use their namespace, which has foreign objects in it.
 const STACKS: [(&str, &str); 4] = [("kept", "Retain"), ("erased", "Delete"), ("guest", "Retain"), ("lodger", "Delete")];
 /// Each Component with its Template. Foreign objects have the names that `clash` needs.
-const COMPONENTS: [(&str, &str); 5] =
-    [("db", "database"), ("vault", "host"), ("app", "app"), ("web", "web"), ("clash", "web")];
-const TEMPLATES: [&str; 5] = ["database", "host", "app", "web", "chart"];
+const COMPONENTS: [(&str, &str); 9] = [
+    ("db", "database"),
+    ("vault", "host"),
+    ("app", "app"),
+    ("web", "web"),
+    ("store", "store"),
+    ("agent", "agent"),
+    ("task", "task"),
+    ("cron", "cron"),
+    ("clash", "web"),
+];
+const TEMPLATES: [&str; 9] = ["database", "host", "app", "web", "store", "agent", "task", "cron", "chart"];
 const RELEASES: [&str; 3] = ["r0", "r1", "r2"];
 const DIGESTS: [&str; 2] = ["d0", "d1"];
 /// Where the HelmReleases are, and the sources that they and the pods read.
@@ -62,7 +74,9 @@ impl Editor {
         for (place, (name, _)) in STACKS.into_iter().enumerate() {
             self.stack(place);
             self.namespaces[place].wait_for(&format!("namespace/{name}"));
-            COMPONENTS[..4].iter().for_each(|component| self.component(place, *component));
+            // The other kinds of workload start in two of the Stacks, and edits bring them to the rest.
+            let count = if ["erased", "guest"].contains(&name) { 8 } else { 4 };
+            COMPONENTS[..count].iter().for_each(|component| self.component(place, *component));
         }
         self.source(ledger);
         for name in RELEASES {
@@ -72,7 +86,7 @@ impl Editor {
             self.digest(name);
         }
         self.monitor(HOME);
-        assert_eq!(self.accepted, 33, "all of that should have been admitted");
+        assert_eq!(self.accepted, 45, "all of that should have been admitted");
         self.accepted = 0;
     }
 
@@ -187,8 +201,24 @@ impl Editor {
                     {"name": "PORT", "value": "{{ .Variables.db.Port }}"},
                     {"name": "PASSWORD", "valueFrom": {"secretKeyRef": key}},
                 ]);
-                json!({"variables": {"db": {"type": "component", "template": "database", "default": "db"}}})
+                let hook =
+                    |name, when| json!({"name": name, "when": when, "backoffLimit": 0, "container": {"args": [name]}});
+                json!({
+                    "variables": {"db": {"type": "component", "template": "database", "default": "db"}},
+                    "hooks": [hook("migrate", "BeforeRollout"), hook("smoke", "AfterRollout")],
+                })
             }
+            "store" => {
+                let data = json!({"name": "data", "size": "1Gi", "mountPath": "/data"});
+                let keys = json!([{"name": "admin", "env": "PASSWORD"}]);
+                json!({"role": "Resource", "keys": keys, "storage": [data], "runtime": {"kind": "StatefulSet"}})
+            }
+            "agent" => json!({"runtime": {"kind": self.pick(["DaemonSet", "DaemonSet", "Deployment", "StatefulSet"])}}),
+            "task" => json!({"runtime": {"kind": "Job"}}),
+            "cron" => json!({
+                "variables": {"app": {"type": "component", "default": "web"}},
+                "runtime": {"kind": "CronJob", "schedule": self.pick(["0 0 29 2 *", "1 0 29 2 *"]), "inherit": "app"},
+            }),
             _ => {
                 let data = json!({"name": "data", "size": "1Gi", "mountPath": "/data", "hostPath": name == "host"});
                 let scratch = json!({"name": "scratch", "size": "1Gi", "mountPath": "/tmp", "retain": false});
@@ -198,8 +228,10 @@ impl Editor {
         };
         if name != "chart" {
             spec["version"] = "t1".into();
-            spec["runtime"]["port"] = self.pick([80, 80, 80, 8080]).into();
             spec["runtime"]["pod"] = json!({"containers": [container]});
+        }
+        if !["chart", "task", "cron"].contains(&name) {
+            spec["runtime"]["port"] = self.pick([80, 80, 80, 8080]).into();
         }
         self.put(HOME, object("Template", name, &spec.to_string()));
     }
@@ -210,6 +242,12 @@ impl Editor {
             spec["replicas"] = json!(self.pick([None, Some(0), Some(1), Some(2)]));
             spec["config"] = json!({"greeting": self.pick([None, Some("hi"), Some("yes")])});
             spec["dependsOn"] = json!(self.pick([None, None, Some(["app"]), Some(["vault"])]));
+        }
+        if template == "store" {
+            spec["replicas"] = self.pick([1, 2]).into();
+        }
+        if template == "app" && self.rng.u8(..4) == 0 {
+            spec["version"] = FAILING_VERSION.into();
         }
         self.put(place, object("Component", name, &spec.to_string()));
     }
@@ -259,7 +297,7 @@ impl Editor {
     /// Deletes or changes a child behind Stackgate's back.
     fn drift(&mut self, place: usize, component: &str, release: &str) {
         let component = if component == "clash" { "web" } else { component };
-        match self.rng.u8(..8) {
+        match self.rng.u8(..13) {
             0 => self.delete(place, &format!("deployment/{component}")),
             1 => self.delete(place, &format!("service/{component}")),
             2 => self.delete(place, "configmap/web-config"),
@@ -267,6 +305,14 @@ impl Editor {
             4 => self.delete(HOME, &format!("workloadmonitor/{release}-a")),
             5 => self.patch(place, "configmap/web-env", "data: {GREETING: drifted}"),
             6 => self.patch(place, "deployment/web/scale", "spec: {replicas: 3}"),
+            7 => self.delete(place, "statefulset/store"),
+            8 => self.delete(place, "job/task"),
+            9 => self.delete(place, "job/app-migrate"),
+            10..12 => {
+                let component = self.pick(["component/app", "component/task", "component/cron"]);
+                let rerun = format!("metadata: {{annotations: {{stackgate.dev/rerun: r{}}}}}", self.rng.u64(..));
+                self.patch(place, component, &rerun);
+            }
             _ => self.patch(place, &format!("component/{component}"), "metadata: {labels: null}"),
         }
     }

@@ -69,6 +69,7 @@ impl Ledger {
                 match name.object.rsplit(['-', '.']).next() {
                     Some("admin") => now.insert(name, object["data"].clone()),
                     Some("data") => now.insert(name, object["metadata"]["uid"].clone()),
+                    _ if name.object.starts_with("data-store-") => now.insert(name, object["metadata"]["uid"].clone()),
                     _ => None,
                 };
             }

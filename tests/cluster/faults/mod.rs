@@ -8,6 +8,7 @@ mod ledger;
 mod neighbours;
 mod outages;
 mod rest;
+mod runs;
 
 use std::{
     env,
@@ -49,6 +50,7 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     let cluster = setup().with_proxy().crd("flux-helmreleases").without_audit().start();
     let mut ledger = Ledger::default();
     let mut editor = Editor::new(&cluster, rng.fork());
+    let jobs = cluster.record("batch", "v1", "Job");
     editor.furnish(&mut ledger);
     let _flux = HelmController::start(editor.home());
     let mut neighbours = Neighbours::new(&cluster, rng.fork());
@@ -58,7 +60,8 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     });
     rest::wait(&cluster, &mut ledger);
     ledger.check(&cluster);
-    assert_eq!(ledger.guarded(), 20, "each Stack has two claims, a hostPath volume, a key and a key's copy");
+    // Each Stack has two claims, a hostPath volume, a key and a key's copy. Two also have a StatefulSet's claims and key.
+    assert!((24..=26).contains(&ledger.guarded()), "{} volumes and keys are watched over", ledger.guarded());
 
     let (started, mut felt) = (Instant::now(), 0);
     for (round, done) in (0..faults).step_by(ROUND.try_into().unwrap()).enumerate() {
@@ -82,6 +85,10 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
         felt += injected.iter().map(Injected::hits).sum::<usize>();
         let healed = Instant::now();
         let compared = rest::wait(&cluster, &mut ledger);
+        runs::check_no_pod_passed_a_failed_hook(&cluster);
+        let successes = runs::check_none_ran_again(&jobs.states());
+        assert!(successes > 0, "no Job has run");
+        announce(&format!("{successes} Jobs and hooks have succeeded, and none ran again"));
         announce(&format!(
             "{} faults have met {felt} requests and {} edits in {:.0?}; {compared} children were as planned {:.0?} after the last",
             done + count,

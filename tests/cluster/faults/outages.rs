@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use stackgate_harness::{Environment, Fault, Injected, Requests};
 
-const KINDS: [&str; 14] = [
+const KINDS: [&str; 18] = [
     "/components",
     "/stacks",
     "/templates",
@@ -14,6 +14,10 @@ const KINDS: [&str; 14] = [
     "/workloadmonitors",
     "/helmreleases",
     "/deployments",
+    "/statefulsets",
+    "/daemonsets",
+    "/jobs",
+    "/cronjobs",
     "/secrets",
     "/configmaps",
     "/persistentvolume",

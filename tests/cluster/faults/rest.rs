@@ -18,11 +18,14 @@ use stackgate_model::{
     },
     metadata::MetadataChanges,
     observed::{Content, HelmRelease, Query},
-    plan::Child,
+    plan::{Child, ChildRole},
     release::{self, Contents},
 };
 
-use super::ledger::{FOREIGN, Ledger};
+use super::{
+    ledger::{FOREIGN, Ledger},
+    runs::FAILING_VERSION,
+};
 
 /// Waits until all is as it should be, and gives how many children were compared with their plan.
 pub fn wait(cluster: &Environment, ledger: &mut Ledger) -> usize {
@@ -139,9 +142,10 @@ impl Reading {
             next => bail!("it still needs {next:?}"),
         };
         says(component, status, &health)?;
-        // Every pod here can start, so nothing but a missing or foreign object excuses a Component.
+        // Every pod here can start, so nothing but a missing or foreign object or a failing hook excuses a Component.
         let excused = ["TemplateNotFound", readiness::WAITING].contains(&health.reason.as_str())
-            || (component.name() == "clash" && health.reason == "Conflict");
+            || (component.name() == "clash" && health.reason == "Conflict")
+            || (component.spec.version.as_deref() == Some(FAILING_VERSION) && health.reason == "HookFailed");
         ensure!(health.phase == Phase::Ready || excused, "it is {health:?}");
 
         let deployment = self.objects.get(&Id { kind: Kind::Deployment, ..resolved.id.clone() });
@@ -150,11 +154,19 @@ impl Reading {
             ensure!(deployment["spec"]["replicas"] == size, "its Deployment should have {size} replicas");
         }
         let Ok(plan) = planned else { return Ok(0) };
+        // A hook that has not succeeded holds changes back, and so does a Component that is inherited from.
+        if ["app", "cron"].contains(&component.name()) && (health.phase != Phase::Ready || resolved.disabled()) {
+            return Ok(0);
+        }
         let awaited = !readiness::awaited(&resolved).is_empty();
         for child in &plan.children {
             match child.id.kind {
-                Kind::Deployment if awaited => {}
-                Kind::Deployment => self.check_child(&self.with_hashes(child, &plan)?, component.uid())?,
+                // One that has finished may have been cleaned up. The status says how it ended.
+                Kind::Job => {}
+                _ if child.role == ChildRole::Workload && awaited => {}
+                _ if child.role == ChildRole::Workload => {
+                    self.check_child(&self.with_hashes(child, &plan)?, component.uid())?
+                }
                 _ => self.check_child(child, component.uid())?,
             }
         }
@@ -170,10 +182,10 @@ impl Reading {
     }
 
     /// With the hashes that it has if its pods have rolled for all that they read.
-    fn with_hashes(&self, deployment: &Child, plan: &Plan) -> Result<Child> {
-        let (key, mut with_hashes) = (self.hash_key()?, deployment.clone());
+    fn with_hashes(&self, workload: &Child, plan: &Plan) -> Result<Child> {
+        let (key, mut with_hashes) = (self.hash_key()?, workload.clone());
         let sources: Vec<_> = plan.references.iter().map(|source| (source, self.digest(&key, &source.id))).collect();
-        let live = self.observed().existing(&deployment.id);
+        let live = self.observed().existing(&workload.id);
         reload::add_restart_hashes(
             &mut with_hashes,
             plan,
@@ -247,7 +259,7 @@ impl Reading {
 
 /// Whether it is a retained volume or a key.
 fn is_data(id: &Id) -> bool {
-    id.name.ends_with("data") || id.name.ends_with("admin")
+    id.name.ends_with("data") || id.name.ends_with("admin") || id.name.starts_with("data-store-")
 }
 
 /// Checks an object's whole status.
