@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Release, TemplateSpec, Variable, VariableType};
+use crate::api::{Hook, HookTime, Release, TemplateSpec, Variable, VariableType, WorkloadKind};
 
 const PLACEHOLDER: &str = "change-me";
 const LONGEST_STARTER_NAME: usize = 40;
@@ -30,7 +30,9 @@ impl Input {
 
 /// Sums up a Template in one line, such as `Template postgres: role Resource, version 17.2`.
 pub fn headline(name: &str, spec: &TemplateSpec) -> String {
+    let kind = spec.runtime.as_ref().map(|runtime| runtime.kind).filter(|kind| *kind != WorkloadKind::Deployment);
     let facts = [
+        kind.map(|kind| format!("kind {kind:?}")),
         spec.runtime.is_some().then(|| format!("role {:?}", spec.role)),
         spec.category.as_ref().map(|category| format!("category {category}")),
         spec.version.as_ref().map(|version| format!("version {version}")),
@@ -49,6 +51,9 @@ pub fn sections(spec: &TemplateSpec) -> Vec<Section> {
         ("spec.storage.<name>.size", storage(spec)),
         ("spec.keys.<name>.secretRef, in place of a generated key", keys(spec)),
         ("spec.serviceType and spec.ingress may ask for", exposures.collect()),
+        ("It inherits config, keys and version from the Component in", inherited(spec)),
+        ("It runs on a schedule", schedule(spec)),
+        ("When its pod or config changes, it runs the hooks", spec.hooks.iter().map(hook).collect()),
         (
             "It is not for Components. It attaches monitors to HelmReleases with",
             spec.release.iter().flat_map(release).collect(),
@@ -109,6 +114,27 @@ fn keys(spec: &TemplateSpec) -> Vec<Input> {
     inputs.collect()
 }
 
+fn inherited(spec: &TemplateSpec) -> Vec<Input> {
+    let variable = spec.runtime.iter().flat_map(|runtime| &runtime.inherit);
+    variable.map(|name| Input::new(&format!("spec.variables.{name}"), "", "")).collect()
+}
+
+fn schedule(spec: &TemplateSpec) -> Vec<Input> {
+    let Some(runtime) = &spec.runtime else { return Vec::new() };
+    let fields = [("schedule", &runtime.schedule), ("time zone", &runtime.time_zone)];
+    fields.into_iter().filter_map(|(what, value)| Some(Input::new(what, "", value.as_ref()?))).collect()
+}
+
+fn hook(hook: &Hook) -> Input {
+    let when = match hook.when {
+        HookTime::BeforeRollout => "before the rollout",
+        HookTime::AfterRollout => "after the rollout",
+    };
+    let condition = hook.condition.as_ref().map(|condition| format!("if {}", condition.0));
+    let reversible = hook.reversible.then(|| "reversible".to_owned());
+    Input::new(&hook.name, when, &joined([condition, reversible], ", "))
+}
+
 fn release(release: &Release) -> Vec<Input> {
     let excluded = Some(release.exclude_prefixes.join(", ")).filter(|names| !names.is_empty());
     let rules = [
@@ -147,7 +173,8 @@ impl<'a> Starter<'a> {
         if name.len() > LONGEST_STARTER_NAME {
             "my-component".clone_into(&mut name);
         }
-        let needs_version = spec.version.is_none() && json!([runtime, spec.config]).to_string().contains(".Version");
+        let has_version = spec.version.is_some() || runtime.inherit.is_some();
+        let needs_version = !has_version && json!([runtime, spec.config, spec.hooks]).to_string().contains(".Version");
         let required = spec.variables.iter().filter(|(_, variable)| variable.default.is_none());
         let variables = required.map(|(name, variable)| RequiredVariable {
             name,
@@ -202,6 +229,19 @@ mod tests {
         assert_eq!(starter.unsized_volumes, ["data"]);
         let values: Value = starter.variables.into_iter().map(|variable| (variable.name, variable.value)).collect();
         assert_eq!(values, json!({"mode": "fast", "size": 3}));
+    }
+
+    #[test]
+    fn the_kind_the_schedule_the_hooks_and_what_is_inherited_are_told() {
+        let spec = spec(
+            "variables: {app: {type: component}}, hooks: [{name: seed, when: BeforeRollout, reversible: true}], \
+             runtime: {kind: CronJob, schedule: '@daily', inherit: app, pod: {containers: [{image: 'a:{{ .Version }}'}]}}",
+        );
+        assert_eq!(headline("task", &spec), "Template task: kind CronJob, role Module");
+        let inputs = sections(&spec).into_iter().skip(1).flat_map(|section| section.inputs);
+        let lines: Vec<_> = inputs.map(|input| [input.name, input.default, input.remark].join("|")).collect();
+        assert_eq!(lines, ["spec.variables.app||", "schedule||@daily", "seed|before the rollout|reversible"]);
+        assert_eq!(Starter::of("task", &spec).unwrap().version, None);
     }
 
     #[test]

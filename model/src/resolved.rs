@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
-    api::{Component, Role, Stack, Stored, VariableType, VersionSet},
+    api::{Component, ComponentStatus, Role, Stack, Stored, VariableType, VersionSet},
     observed::LiveChild,
 };
 
@@ -163,6 +163,26 @@ impl<'a> ResolvedComponent<'a> {
         names.sort();
         names.dedup();
         names
+    }
+
+    /// A status with nothing but the generations of the Component and its inputs.
+    pub(crate) fn input_versions(&self) -> ComponentStatus {
+        ComponentStatus {
+            observed_generation: self.component.generation(),
+            template_generation: self.template.as_ref().map(|compiled| compiled.template.generation()),
+            stack_generation: self.stack.as_ref().map(|stack| stack.generation()),
+            version_set_generation: self.version_set.as_ref().map(|set| set.generation()),
+            ..ComponentStatus::default()
+        }
+    }
+
+    /// Whether this status was written for the Component and its inputs as they are now.
+    pub(crate) fn is_reflected_in(&self, status: &ComponentStatus) -> bool {
+        let present = self.input_versions();
+        status.observed_generation == present.observed_generation
+            && status.template_generation == present.template_generation
+            && status.stack_generation == present.stack_generation
+            && status.version_set_generation == present.version_set_generation
     }
 
     pub fn sibling(&self, name: &str) -> Option<Arc<Component>> {

@@ -91,3 +91,22 @@ fn one_template_serves_grpc_services_on_different_ports() {
         variable(&deployment["spec"]["template"]["spec"], "PRODUCT_CATALOG_ADDR")["value"] == "product-catalog:3551"
     });
 }
+
+#[test]
+fn the_forum_migrates_between_its_database_and_its_web_tier() {
+    let ns = apply(include_str!("../../examples/forum.yaml"), "forum");
+    let started = shared().kubelet.history(&ns).into_iter().filter(|event| event.step == PodStep::Started);
+    let started: Vec<_> =
+        started.map(|event| event.labels.get("stackgate.dev/hook").cloned().unwrap_or(event.component)).collect();
+    assert_eq!(started, ["db", "migrate", "web", "web", "worker"]);
+    assert_eq!(variable(&pod(&ns, "worker"), "DATABASE_PASSWORD")["valueFrom"]["secretKeyRef"]["name"], "db-admin");
+    assert_eq!(ns.names("cronjob", ""), ["digest", "dump"]);
+}
+
+#[test]
+fn valkey_has_a_claim_for_each_pod_and_the_node_exporter_is_a_daemon_set() {
+    let ns = apply(include_str!("../../examples/valkey.yaml"), "valkey");
+    assert_eq!(ns.names("pvc", ""), ["data-cache-0", "data-cache-1", "data-cache-2"]);
+    let ns = apply(include_str!("../../examples/node-exporter.yaml"), "node-agents");
+    assert!(ns.exists("daemonset/node-exporter"));
+}

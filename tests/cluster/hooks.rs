@@ -209,7 +209,7 @@ fn teardown_waits_for_the_pod_of_a_hook() {
     shared().kubelet.hold_termination(&ns, "");
     ns.delete(WEB);
     eventually("the hook to stop", || shared().kubelet.history(&ns).len(), |steps| *steps > 1);
-    ns.wait_condition(WEB, "Ready", false, "Terminating");
+    ns.wait_condition(WEB, "Ready", false, "Deleting");
     shared().kubelet.release_termination(&ns, "");
     ns.wait_gone(WEB);
     assert!(ns.names("pod", "").is_empty());
@@ -304,7 +304,11 @@ fn roll_after_holds_every_change_of_pods_but_not_their_number() {
     ns.wait_until("deployment/worker", |deployment| deployment["status"]["readyReplicas"] == 2);
     assert_eq!(revisions(&ns, "worker"), 1);
 
-    set_version(&ns, &stack_of(&ns), "2");
+    // While the Stack is off, the change waits and nothing is amiss.
+    ns.patch(&stack_of(&ns), &json!({"spec": {"version": "2", "disabled": true}}));
+    ns.wait_condition("component/worker", "Ready", true, "Disabled");
+    assert_eq!(revisions(&ns, "worker"), 1);
+    ns.patch(&stack_of(&ns), &json!({"spec": {"disabled": false}}));
     wait_all_ready(&ns, 2);
     assert_eq!((image(&ns, "deployment/worker"), revisions(&ns, "worker")), (json!("nginx:2"), 2));
 }

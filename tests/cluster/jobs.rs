@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 use stackgate_harness::{Cluster, PodStep, eventually};
 
 use crate::{
-    fixtures::Web,
+    fixtures::{Web, merged},
     shared,
     stacks::{new_stack, stack_of, wait_message},
 };
 
 /// Makes a [`Web`] a Job. Its version decides how a run ends.
-const JOB: &str = "
+pub const JOB: &str = "
 runtime:
   kind: Job
   port: null
@@ -119,6 +119,25 @@ fn a_job_does_not_run_again_for_a_reload_or_because_its_stack_was_off() {
     ns.wait_condition("component/task", "Ready", true, "Disabled");
     ns.patch(&stack_of(&ns), &json!({"spec": {"disabled": false}}));
     assert_eq!(completed_runs(&ns), 1);
+}
+
+#[test]
+fn a_job_and_its_hook_do_not_run_again_when_they_are_restored_or_their_component_is_replaced() {
+    let ns = shared().namespace("job-backup");
+    let task =
+        Web::applied(&ns, &format!("{JOB}\nhooks: [{{name: seed, when: BeforeRollout, container: {{args: [a]}}}}]"));
+    task.run(&ns, "task", "{}");
+    assert_at_rest(&ns, &["component/task"]);
+    ns.try_kubectl(&["replace", "-f", "-"], &task.component("task", "{}")).succeeded();
+    assert_eq!(completed_runs(&ns), 2);
+
+    let afresh = "{status: null, metadata: {uid: null, resourceVersion: null, managedFields: null, namespace: null}}";
+    let backup = merged(ns.get("component/task"), afresh);
+    let restored = shared().namespace("job-restored");
+    restored.apply(&backup.to_string(), &["--server-side"]).succeeded();
+    assert_eq!(completed_runs(&restored), 0);
+    set_version(&restored, "component/task", "2");
+    assert_eq!(completed_runs(&restored), 2);
 }
 
 #[test]

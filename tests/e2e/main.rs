@@ -8,6 +8,7 @@ mod examples;
 mod forum;
 mod installation;
 mod lifecycle;
+mod rollout;
 mod traffic;
 mod valkey;
 mod workloads;

@@ -78,3 +78,57 @@ fn spec(mut pod: PodTemplateSpec, settings: &JobSettings) -> JobSpec {
         ..JobSpec::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Kind, labels, world::World};
+
+    const TASK: &str = "
+        kind: Template
+        metadata: {name: task}
+        spec:
+          version: '1'
+          config: {mountPath: /etc/task, defaults: {greeting: hello}}
+          keys: [{name: admin, env: PASSWORD}]
+          storage: [{name: data, size: 1Gi, mountPath: /data}]
+          hooks: [{name: migrate, when: BeforeRollout, container: {args: [migrate]}}]
+          runtime:
+            kind: Job
+            serviceAccount: {}
+            pod: {containers: [{name: task, image: 'task:{{ .Version }}', resources: {limits: {memory: 1Gi}}}]}
+        ---
+        {kind: Component, metadata: {name: task}, spec: {template: task}}";
+
+    fn hashes(world: &World, job: &str) -> [String; 2] {
+        let job = world.child("task", Kind::Job, job);
+        [labels::RUN, labels::ATTEMPT].map(|key| job["metadata"]["annotations"][key].as_str().unwrap().to_owned())
+    }
+
+    /// If this fails, an upgrade would run every user's Jobs and migrations again. Mend the change, not the values.
+    #[test]
+    fn the_hashes_of_a_run_are_the_same_in_every_release() {
+        let world = World::of(TASK);
+        assert_eq!(
+            [hashes(&world, "task"), hashes(&world, "task-migrate")],
+            [
+                ["9772f35c00b9821ccbb8ec6b", "d7208fd95914546607b7974e"],
+                ["5651683f0c422b9f9961d04f", "43fab0200965086175ecce83"]
+            ]
+        );
+    }
+
+    #[test]
+    fn only_the_pod_and_its_config_make_another_run() {
+        let [first, _] = hashes(&World::of(TASK), "task");
+        for (from, to, runs_again) in [
+            ("version: '1'", "version: '2'", true),
+            ("greeting: hello", "greeting: hi", true),
+            ("version: '1'", "version: '1'\n          category: batch", false),
+            ("size: 1Gi", "size: 2Gi", false),
+            ("kind: Job", "kind: Job\n            job: {backoffLimit: 1}", false),
+        ] {
+            let [run, _] = hashes(&World::of(&TASK.replace(from, to)), "task");
+            assert_eq!(run != first, runs_again, "{to}");
+        }
+    }
+}

@@ -215,7 +215,7 @@ mod tests {
         let children = [
             child("PersistentVolumeClaim", "db-retained", kept),
             child("Secret", "db-recorded", unkept),
-            child("PersistentVolumeClaim", "db-scratch", unkept),
+            child("PersistentVolumeClaim", "db-scratch", r#"{"template":"db","retained":false}"#),
             child("PersistentVolumeClaim", "db-unrecorded", "not json"),
             child("Secret", "db-admin", unkept),
             child("Secret", "db-env", ""),

@@ -123,6 +123,10 @@ impl<'a> Pass<'a> {
         if awaited.is_empty() {
             return None;
         }
+        // The change waits all the same, but a disabled Component is as it should be once it runs no pods.
+        if self.resolved.disabled() {
+            return Some(readiness::applied(self.resolved, self.plan));
+        }
         Some(Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", "))))
     }
 

@@ -20,7 +20,9 @@ use std::{
 pub use action::{Action, KeyValue, Purpose};
 use converge::{Convergence, Pass};
 use jiff::Timestamp;
-pub(super) use runs::{RunState, has_begun, logs_command, state as run_state};
+pub(super) use runs::{
+    RunState, has_begun, last_success, logs_command, runs_for_going_back, runs_for_retry, state as run_state,
+};
 
 use super::{
     children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_left},

@@ -63,7 +63,11 @@ impl Runs {
 
     fn store(mut self, component: &Arc<Component>, job: &Id, run: Run) -> Action {
         self.0.insert(job.name.to_string(), run);
-        Action::RecordRuns { component: component.clone(), runs: serde_json::to_string(&self).unwrap_or_default() }
+        self.write(component)
+    }
+
+    fn write(&self, component: &Arc<Component>) -> Action {
+        Action::RecordRuns { component: component.clone(), runs: serde_json::to_string(self).unwrap_or_default() }
     }
 
     pub fn store_rerun(self, component: &Arc<Component>, job: &Id, rerun: &str) -> Action {
@@ -113,10 +117,26 @@ fn jobs(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     children
 }
 
+/// The Jobs whose result is not on record. Besides those with the finalizer, that is a finished one of which the
+/// Component knows nothing, because `kubectl replace` has dropped its annotations.
+fn unrecorded(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
+    let mut jobs = jobs(component, observed);
+    if jobs.is_empty() {
+        return jobs;
+    }
+    let runs = observed.component(component).filter(|stored| !stored.terminating()).map(|stored| Runs::of(&stored));
+    let is_forgotten = |job: &LiveChild| {
+        let is_unknown = runs.as_ref().is_some_and(|runs| !runs.0.contains_key(&*job.id.name));
+        is_unknown && job.made_by_stackgate() && !job.terminating
+    };
+    jobs.retain(|job| job.is_unrecorded() || is_forgotten(job));
+    jobs
+}
+
 /// The Jobs that have failed, and whose pods have to be read for the exit code.
 pub(super) fn unrecorded_failures(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
-    let mut jobs = jobs(component, observed);
-    jobs.retain(|job| job.is_unrecorded() && job.job().is_some_and(|status| matches!(status.outcome, Some(Err(_)))));
+    let mut jobs = unrecorded(component, observed);
+    jobs.retain(|job| job.job().is_some_and(|status| matches!(status.outcome, Some(Err(_)))));
     jobs
 }
 
@@ -124,33 +144,37 @@ pub(super) fn unrecorded_failures(component: &Id, observed: &dyn Observed) -> Ve
 /// failed Job has ended, where there is one.
 pub(super) fn record(component: &Id, observed: &dyn Observed, exits: &BTreeMap<Id, Option<String>>) -> Vec<Action> {
     let stored = observed.component(component).filter(|stored| !stored.terminating());
+    let mut runs = stored.as_deref().map(Runs::of).unwrap_or_default();
+    let mut has_news = false;
     let mut actions = Vec::new();
-    for job in jobs(component, observed).iter().filter(|job| job.is_unrecorded()) {
+    for job in &unrecorded(component, observed) {
         let Some(status) = job.job() else { continue };
-        let (Some(stored), Some(outcome)) = (&stored, &status.outcome) else {
-            if stored.is_none() || job.terminating {
-                actions.push(release(job));
-            }
-            continue;
-        };
-        let runs = Runs::of(stored);
         let mut run = runs.run(&job.id);
-        if run.job == job.uid {
+        let was_cut_short = job.terminating && status.outcome.is_none();
+        if stored.is_none() || was_cut_short || run.job == job.uid {
             actions.push(release(job));
             continue;
         }
-        match (outcome, exits.get(&job.id)) {
-            (Ok(()), _) => (run.succeeded, run.failed) = (Some(status.run.clone()), None),
-            (Err(why), Some(exit)) => {
+        match (&status.outcome, exits.get(&job.id)) {
+            (Some(Ok(())), _) => {
+                run.succeeded = Some(status.run.clone());
+                run.failed = None;
+            }
+            (Some(Err(why)), Some(exit)) => {
                 let cause = exit.clone().unwrap_or_else(|| clip(&why.message, 200));
                 let message = format!("{cause} ({}); see `{}`", why.reason, logs_command(&job.id));
                 run.failed = Some(Failed { attempt: status.attempt.clone(), message });
             }
-            (Err(_), None) => continue,
+            _ => continue,
         }
         run.rerun = status.rerun.clone().or(run.rerun);
         run.job.clone_from(&job.uid);
-        return vec![runs.store(stored, &job.id, run)];
+        runs.0.insert(job.id.name.to_string(), run);
+        has_news = true;
+    }
+    // All results go into one write, since a reconcile makes no second.
+    if has_news && let Some(stored) = &stored {
+        actions.push(runs.write(stored));
     }
     actions
 }
@@ -172,6 +196,32 @@ pub(super) fn forget_failure(job: &Child, resolved: &ResolvedComponent<'_>) -> O
     let mut run = runs.run(&job.id);
     run.failed.take()?;
     Some(runs.store(&stored, &job.id, run))
+}
+
+/// The `stackgate.dev/run` with which this Job has last succeeded.
+pub(crate) fn last_success(component: &Component, job: &Id) -> Option<String> {
+    Runs::of(component).run(job).succeeded
+}
+
+/// The value of `stackgate.dev/runs` under which none of this plan's Jobs and hooks is due, if that is another one.
+pub(crate) fn runs_for_going_back(component: &Component, earlier: &Plan) -> Option<String> {
+    let mut runs = Runs::of(component);
+    for job in earlier.children.iter().filter(|child| child.id.kind == Kind::Job) {
+        let run = runs.0.entry(job.id.name.to_string()).or_default();
+        run.succeeded = job.annotation(labels::RUN).map(str::to_owned);
+        run.failed = None;
+        run.rerun = component.annotation(labels::RERUN).map(str::to_owned);
+    }
+    if runs == Runs::of(component) { None } else { serde_json::to_string(&runs).ok() }
+}
+
+/// The value of `stackgate.dev/runs` under which what has failed is tried again, if anything has.
+pub(crate) fn runs_for_retry(component: &Component) -> Option<String> {
+    let mut runs = Runs::of(component);
+    for run in runs.0.values_mut() {
+        run.failed = None;
+    }
+    if runs == Runs::of(component) { None } else { serde_json::to_string(&runs).ok() }
 }
 
 /// What is in the way of starting a Job.

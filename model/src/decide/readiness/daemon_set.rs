@@ -25,13 +25,18 @@ pub(super) fn health(set: &WorkloadStatus, pods: &Pods, observed: &dyn Observed)
     };
     let covers_its_nodes = working.len() + down.len() >= set.wanted.unsigned_abs() as usize;
     let is_rolled_out = working.iter().all(|(_, pod)| pod.ready && !pod.terminating && is_updated(pod));
-    if !set.current || !covers_its_nodes || !is_rolled_out {
-        return rolling(set, &working);
-    }
-    let mut remarks = Vec::from_iter(old_pods(set));
+    let mut remarks = Vec::new();
     if !down.is_empty() {
         remarks.push(format!("{} not Ready: {}", count(down.len(), "node"), some_of(&down, ", ")));
     }
+    if !set.current || !covers_its_nodes || !is_rolled_out {
+        // Kubernetes counts the pod of such a node as unavailable, so it may be what holds the rollout up.
+        let mut health = rolling(set, &working);
+        remarks.insert(0, health.message);
+        health.message = remarks.join("; ");
+        return health;
+    }
+    remarks.extend(old_pods(set));
     if working.is_empty() {
         remarks.insert(0, "it selects no node that is Ready".to_owned());
         return Reason::NoNodes.ready(remarks.join("; "));

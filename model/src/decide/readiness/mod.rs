@@ -240,8 +240,6 @@ pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     let existing = resolved.workload();
     let workload = existing.as_deref().and_then(LiveChild::workload);
     ComponentStatus {
-        observed_generation: resolved.component.generation(),
-        conditions: Vec::new(),
         role: resolved.role(),
         version: resolved.effective_version().ok().flatten(),
         depends_on: resolved.depends_on(),
@@ -249,9 +247,7 @@ pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
         ready_replicas: workload.map_or(0, |workload| workload.ready),
         selector: Some(format!("{}={}", labels::COMPONENT, resolved.id.name)),
         pod_hash: resolved.component.status.as_ref().and_then(|last| last.pod_hash.clone()),
-        template_generation: resolved.template.as_ref().map(|compiled| compiled.template.generation()),
-        stack_generation: resolved.stack.as_ref().map(|stack| stack.generation()),
-        version_set_generation: resolved.version_set.as_ref().map(|set| set.generation()),
+        ..resolved.input_versions()
     }
 }
 
@@ -266,9 +262,6 @@ pub(super) fn status_of_last_plan(resolved: &ResolvedComponent<'_>) -> Component
 
 /// What a Component's status says, provided that it reflects the present generation of all its inputs.
 pub fn current_health(resolved: &ResolvedComponent<'_>) -> Health {
-    let generations = |status: &ComponentStatus| {
-        (status.observed_generation, status.template_generation, status.stack_generation, status.version_set_generation)
-    };
     let status = resolved.component.status.as_ref();
     let reported = status.and_then(|status| Health::of(&status.conditions));
     if resolved.component.terminating() {
@@ -276,7 +269,7 @@ pub fn current_health(resolved: &ResolvedComponent<'_>) -> Health {
         return deleting.unwrap_or_else(|| Reason::Deleting.reconciling("is being deleted"));
     }
     match reported {
-        Some(health) if status.map(generations) == Some(generations(&base_status(resolved))) => health,
+        Some(health) if status.is_some_and(|status| resolved.is_reflected_in(status)) => health,
         _ => Reason::Progressing.reconciling("the latest change is not applied yet"),
     }
 }

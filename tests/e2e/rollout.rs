@@ -1,0 +1,1 @@
+//! A staged rollout, seen by a client of the canary.
