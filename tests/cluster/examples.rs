@@ -108,5 +108,6 @@ fn valkey_has_a_claim_for_each_pod_and_the_node_exporter_is_a_daemon_set() {
     let ns = apply(include_str!("../../examples/valkey.yaml"), "valkey");
     assert_eq!(ns.names("pvc", ""), ["data-cache-0", "data-cache-1", "data-cache-2"]);
     let ns = apply(include_str!("../../examples/node-exporter.yaml"), "node-agents");
+    ns.wait_condition("component/node-exporter", "Ready", true, "Available");
     assert!(ns.exists("daemonset/node-exporter"));
 }

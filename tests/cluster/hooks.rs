@@ -102,6 +102,41 @@ fn going_back_from_a_failed_hook_runs_nothing_and_rolls_nothing() {
 }
 
 #[test]
+fn a_hook_of_a_stateful_set_gets_no_claim_and_is_replaced_if_it_cannot_start() {
+    let ns = shared().namespace("hook-set");
+    let web = Web::applied(
+        &ns,
+        "
+storage: [{name: data, size: 1Gi, mountPath: /data}]
+config: {secret: true}
+hooks: [{name: migrate, when: BeforeRollout, container: {command: [migrate], args: []}}]
+runtime:
+  kind: StatefulSet
+  pod: {containers: [{name: web, image: 'nginx:{{ .Version }}', args: [serve, '{{ .Replicas }}']}]}",
+    );
+    ns.accepts(&web.component("web", "{replicas: 1, version: never-pulls}"));
+    wait_message(&ns, WEB, r#"hook "migrate" is running, but pod"#);
+    set_version(&ns, WEB, "2");
+    ns.wait_ready(WEB);
+    let job = ns.get("job/web-migrate");
+    assert_eq!([&container(&job)["command"], &container(&job)["args"]], [&json!(["migrate"]), &Value::Null]);
+    assert_eq!(container(&job)["envFrom"][0]["secretRef"]["name"], "web.hook-env");
+    let volumes = job["spec"]["template"]["spec"]["volumes"].as_array().unwrap();
+    assert!(volumes.contains(&json!({"name": "data", "emptyDir": {}})), "{volumes:?}");
+
+    // The count is in the pod, and still no reason to migrate.
+    ns.kubectl(&["scale", WEB, "--replicas=2"]);
+    assert_at_rest(&ns, &[WEB]);
+    assert_eq!(container(&ns.get("statefulset/web"))["args"], json!(["serve", "2"]));
+    assert_eq!(ns.get("job/web-migrate")["metadata"]["uid"], job["metadata"]["uid"]);
+
+    ns.accepts(&web.template("{hooks: null}"));
+    for gone in ["job/web-migrate", "secret/web.hook-env", "secret/web.hook-config"] {
+        ns.wait_gone(gone);
+    }
+}
+
+#[test]
 fn hooks_run_in_list_order_and_ready_waits_for_those_after_the_rollout() {
     let ns = shared().namespace("hook-after");
     let hooks = "
@@ -250,7 +285,8 @@ fn a_result_is_not_lost_when_a_hook_ends_and_is_cleaned_up_while_stackgate_is_do
 fn one_edit_of_the_stack_migrates_once_and_only_then_moves_the_worker_and_the_cron_job() {
     let ns = new_stack(shared(), "application", "{version: '1'}");
     let web = Web::applied(&ns, &format!("{MIGRATES}\nkeys: [{{name: app, env: APP_KEY}}]"));
-    let (worker, cron) = (Web::new("{}"), Web::new(CRON_JOB));
+    let worker = Web::new("{}");
+    let cron = Web::new(CRON_JOB);
     ns.accepts(&worker.template(INHERITS));
     ns.accepts(&cron.template(INHERITS));
     ns.accepts(&web.component("web", "{config: {greeting: hi}}"));

@@ -165,6 +165,20 @@ fn a_failed_job_keeps_its_pod_says_why_and_holds_back_what_depends_on_it() {
 }
 
 #[test]
+fn a_job_or_a_run_that_cannot_start_stalls_after_the_deadline() {
+    let ns = shared().namespace("job-stalls");
+    for (name, kind) in [("task", JOB), ("cron", CRON_JOB)] {
+        let web = Web::new(kind);
+        ns.accepts(&web.template("{runtime: {progressDeadlineSeconds: 1}}"));
+        ns.accepts(&web.component(name, "{version: never-pulls}"));
+    }
+    rerun(&ns, "component/cron", "now");
+    for component in ["component/task", "component/cron"] {
+        ns.wait_condition(component, "Stalled", true, "ImagePullBackOff");
+    }
+}
+
+#[test]
 fn an_edit_replaces_a_job_that_cannot_start_and_waits_for_one_that_runs() {
     let ns = shared().namespace("job-edit");
     ns.accepts(&Web::applied(&ns, JOB).component("task", "{version: never-pulls}"));
@@ -220,7 +234,9 @@ fn a_cron_job_has_failed_until_a_run_succeeds_or_its_spec_changes() {
     Web::applied(&ns, CRON_JOB).run(&ns, "task", "{version: keeps-running}");
     kubelet.finish(&ns, "", 7);
     rerun(&ns, "component/task", "one");
-    let message = ns.wait_condition("component/task", "Ready", false, "JobFailed");
+    let failed = wait_message(&ns, "component/task", "code 7");
+    assert_eq!(failed["reason"], "JobFailed");
+    let message = failed["message"].as_str().unwrap();
     assert!(message.contains(&format!("logs job/{}", ns.names("job", "")[0])), "{message}");
 
     kubelet.keep_running(&ns, "");
@@ -274,7 +290,8 @@ fn a_disabled_stack_suspends_a_cron_job_and_puts_off_a_requested_run() {
 #[test]
 fn what_makes_no_sense_for_a_job_or_cron_job_is_refused_at_its_field() {
     let ns = shared().namespace("job-input");
-    let (job, cron_job) = (Web::applied(&ns, JOB), Web::applied(&ns, CRON_JOB));
+    let job = Web::applied(&ns, JOB);
+    let cron_job = Web::applied(&ns, CRON_JOB);
     for (template, runtime, field, message) in [
         (&job, "{port: 80}", "port", "a Job has no such field"),
         (&job, "{schedule: '@daily'}", "schedule", "set spec.runtime.kind to CronJob"),

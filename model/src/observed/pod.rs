@@ -291,3 +291,25 @@ impl std::fmt::Display for Exit {
         write!(f, "exited with code {} ({})", self.exit_code, self.reason)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_finished_pods_of_jobs_are_kept_out_of_the_cache() {
+        let table = [
+            ("Job", "Succeeded", true),
+            ("Job", "Failed", true),
+            ("Job", "Running", false),
+            ("ReplicaSet", "Failed", false),
+        ];
+        for (owner, phase, expected) in table {
+            let pod =
+                json!({"metadata": {"ownerReferences": [{"kind": owner, "name": "a"}]}, "status": {"phase": phase}});
+            assert_eq!(Pod::is_spent(&pod.to_string()), expected, "{owner} {phase}");
+        }
+    }
+}

@@ -110,7 +110,6 @@ fn write_scalar(text: &str, out: &mut String) {
     out.push('"');
 }
 
-/// The Template's defaults and files, under the Component's own values.
 /// The Component's own values come first, then its Template's defaults, and then what it inherits.
 pub(super) fn render(
     inputs: &Inputs<'_>,

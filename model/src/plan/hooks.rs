@@ -137,7 +137,8 @@ fn let_it_run_beside_the_workload(pod: &mut PodSpec) {
             container.ports = None;
         }
         for port in container.ports.iter_mut().flatten() {
-            (port.host_port, port.host_ip) = (None, None);
+            port.host_port = None;
+            port.host_ip = None;
         }
     }
 }

@@ -19,6 +19,9 @@ pub struct JobStatus {
     pub outcome: Option<Result<(), Stuck>>,
     /// Whether any of its pods has ended, well or badly.
     pub has_ended_pods: bool,
+    /// How many of its pods are pending or running, and how many of those are Ready.
+    pub active: i32,
+    pub ready: i32,
     /// The CronJob that it is a run of.
     pub cron_job: Option<String>,
     pub created: Option<Timestamp>,
@@ -53,6 +56,8 @@ impl KindOfWorkload for Job {
             rerun: annotation(labels::RERUN),
             outcome,
             has_ended_pods: count(&status["succeeded"]) + count(&status["failed"]) > 0 || uncounted,
+            active: count(&status["active"]),
+            ready: count(&status["ready"]),
             cron_job: cron_job.map(str::to_owned),
             created: Option::deserialize(&metadata["creationTimestamp"])?,
         };

@@ -21,7 +21,7 @@ pub use action::{Action, KeyValue, Purpose};
 use converge::{Convergence, Pass};
 use jiff::Timestamp;
 pub(super) use runs::{
-    RunState, has_begun, last_success, logs_command, runs_for_going_back, runs_for_retry, state as run_state,
+    RunState, describe_failure, has_begun, last_success, runs_for_going_back, runs_for_retry, state as run_state,
 };
 
 use super::{
@@ -141,6 +141,7 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
         reads.sources.extend(live.into_iter().flat_map(|live| live.sources.ids(&resolved.id.namespace)));
         return reads;
     };
+    reads.failed_jobs.extend(readiness::failed_run(resolved, plan).map(|run| (run.id.clone(), run.uid.clone())));
     let is_yet_to_be_made = |id: &Id| plan.children.iter().any(|child| child.id == *id) && observed.get(id).is_none();
     reads.sources = reload::sources(plan).iter().map(|source| source.id.clone()).collect();
     reads.sources.retain(|id| !is_yet_to_be_made(id));
@@ -213,6 +214,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
             let contended = progress.contended.as_ref().map(|message| Reason::Contended.reconciling(message));
             contended.or(unfinished).unwrap_or_else(|| {
                 let mut health = readiness::applied(resolved, plan);
+                readiness::add_exit_of_failed_run(resolved, plan, &mut health, &inputs.exits);
                 report.after = readiness::enforce_deadline(resolved, plan, &mut health, inputs.now);
                 health
             })

@@ -14,9 +14,10 @@ use crate::{
     api::{Component, Stored},
     decide::children::Manifest,
     labels,
-    observed::{JobStatus, LiveChild, Query},
+    observed::{LiveChild, Query},
     plan::Child,
     wording::clip,
+    workload::Stuck,
 };
 
 /// By the Job's name. This is stored with users' objects: fields may be added, and never change their meaning.
@@ -161,8 +162,7 @@ pub(super) fn record(component: &Id, observed: &dyn Observed, exits: &BTreeMap<I
                 run.failed = None;
             }
             (Some(Err(why)), Some(exit)) => {
-                let cause = exit.clone().unwrap_or_else(|| clip(&why.message, 200));
-                let message = format!("{cause} ({}); see `{}`", why.reason, logs_command(&job.id));
+                let message = describe_failure(&job.id, why, exit.as_deref());
                 run.failed = Some(Failed { attempt: status.attempt.clone(), message });
             }
             _ => continue,
@@ -184,8 +184,10 @@ fn release(job: &Arc<LiveChild>) -> Action {
     Action::patch(job, Purpose::ReleaseJob, json!({"metadata": {"finalizers": others}}))
 }
 
-pub(crate) fn logs_command(job: &Id) -> String {
-    format!("kubectl -n {} logs job/{}", job.namespace, job.name)
+/// Says why a Job has failed, by how its last pod has ended if that is known, and how to see its logs.
+pub(crate) fn describe_failure(job: &Id, why: &Stuck, exit: Option<&str>) -> String {
+    let cause = exit.map_or_else(|| clip(&why.message, 200), str::to_owned);
+    format!("{cause} ({}); see `kubectl -n {} logs job/{}`", why.reason, job.namespace, job.name)
 }
 
 /// Forgets a failure once the plan has gone back to what last succeeded, so that the failed spec is tried again if it
@@ -255,10 +257,15 @@ pub(super) fn way_for(job: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>
 
 /// Whether any container of a Job may have run. One whose pods are all stuck before their start can be replaced.
 pub(crate) fn has_begun(job: &LiveChild, component: &Id, observed: &dyn Observed) -> bool {
-    let pods = observed.pods(&Query::Pods(component.clone()));
-    let mut own = pods.iter().filter(|(_, pod)| pod.job() == Some(&job.id.name));
-    job.job().is_some_and(|status: &JobStatus| status.has_ended_pods || status.outcome.is_some())
-        || own.any(|(_, pod)| !pod.cannot_start())
+    let Some(status) = job.job() else { return false };
+    if status.outcome.is_some() || status.has_ended_pods || status.ready > 0 {
+        return true;
+    }
+    let mut pods = observed.pods(&Query::Pods(component.clone()));
+    pods.retain(|(_, pod)| pod.job() == Some(&job.id.name));
+    // The cache of pods may be behind, so a pod that only the Job knows of may be running.
+    let has_unseen_pods = pods.len() < status.active.unsigned_abs() as usize;
+    has_unseen_pods || pods.iter().any(|(_, pod)| !pod.cannot_start())
 }
 
 /// Creates a Job that is held until its result is recorded.
@@ -269,4 +276,34 @@ pub(super) fn start(mut manifest: Manifest, resolved: &ResolvedComponent<'_>) ->
         metadata["annotations"][labels::RERUN] = rerun.into();
     }
     Some(Action::StartJob { manifest: Box::new(manifest), component: resolved.observed.component(&resolved.id)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::world::World;
+
+    #[test]
+    fn a_job_has_begun_unless_all_its_pods_are_seen_to_be_stuck_before_their_start() {
+        let labels = "labels: {app.kubernetes.io/managed-by: stackgate, stackgate.dev/component: task}";
+        let stuck = "{phase: Pending, containerStatuses: [{state: {waiting: {reason: ErrImagePull}}}]}";
+        let table = [
+            ("{}", None, false),
+            ("{active: 1}", None, true),
+            ("{failed: 1}", None, true),
+            ("{active: 1}", Some(stuck), false),
+            ("{active: 1, ready: 1}", Some(stuck), true),
+            ("{active: 1}", Some("{phase: Pending}"), true),
+        ];
+        for (status, pod, expected) in table {
+            let mut world = World::of(&format!("{{kind: Job, metadata: {{name: task, {labels}}}, status: {status}}}"));
+            if let Some(pod) = pod {
+                let owner = "ownerReferences: [{kind: Job, name: task}]";
+                world = world.with(&format!("{{kind: Pod, metadata: {{name: p, {labels}, {owner}}}, status: {pod}}}"));
+            }
+            let job = world.observed().existing(&Kind::Job.id("shop", "task")).unwrap();
+            let component = Kind::Component.id("shop", "task");
+            assert_eq!(has_begun(&job, &component, world.observed()), expected, "{status} {pod:?}");
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! The health of a Job and of a CronJob.
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::batch::v1::CronJobSpec;
+
 use super::{live_pods, newest_stuck, not_created};
 use crate::{
-    Id, Plan, ResolvedComponent,
+    Id, Kind, Plan, ResolvedComponent,
     api::{Health, Reason},
-    decide::component::{RunState, logs_command, run_state},
+    decide::component::{RunState, describe_failure, run_state},
     labels,
     observed::LiveChild,
     plan::{Child, Object},
@@ -34,26 +38,67 @@ pub(super) fn job(resolved: &ResolvedComponent<'_>, plan: &Plan, job: &Child) ->
     }
 }
 
-pub(super) fn cron_job(resolved: &ResolvedComponent<'_>, planned: &Child, live: &LiveChild) -> Health {
-    let Object::CronJob(cron_job) = &planned.object else { return Reason::Scheduled.ready("is scheduled") };
+pub(super) fn cron_job(resolved: &ResolvedComponent<'_>, plan: &Plan, live: &LiveChild) -> Health {
     if live.workload().is_some_and(|status| status.stopped) {
         return Reason::Progressing.reconciling("its CronJob is suspended; set spec.suspend to false there to go on");
     }
-    let spec = cron_job.spec.clone().unwrap_or_default();
-    let annotations = spec.job_template.metadata.and_then(|metadata| metadata.annotations).unwrap_or_default();
-    let mut runs = resolved.observed.runs_of(&live.id);
-    runs.retain(|run| run.job().is_some_and(|status| Some(&status.attempt) == annotations.get(labels::ATTEMPT)));
-    runs.sort_by_key(|run| run.job().and_then(|status| status.created));
-    if let Some(stuck) = runs.iter().find_map(|run| stuck_job(resolved, &run.id)) {
+    if let Some(stuck) = present_runs(resolved, plan).iter().find_map(|run| stuck_job(resolved, &run.id)) {
         return stuck;
     }
-    match runs.iter().rev().find_map(|run| Some((run, run.job()?.outcome.as_ref()?))) {
-        Some((run, Err(why))) => Reason::JobFailed.stalled(format!(
-            "its last run has failed: {} ({}); see `{}`",
-            why.message,
-            why.reason,
-            logs_command(&run.id)
-        )),
-        _ => Reason::Scheduled.ready(format!("runs at {:?}", spec.schedule)),
+    if let Some(failed) = failed_run(resolved, plan).and_then(|run| failure(&run, None)) {
+        return failed;
+    }
+    let schedule = cron_job_spec(plan).map(|spec| spec.schedule.as_str()).unwrap_or_default();
+    Reason::Scheduled.ready(format!("runs at {schedule:?}"))
+}
+
+fn cron_job_spec(plan: &Plan) -> Option<&CronJobSpec> {
+    let Object::CronJob(cron_job) = &plan.workload()?.object else { return None };
+    cron_job.spec.as_ref()
+}
+
+/// The runs of the CronJob's present spec, oldest first. There are none for another kind.
+fn present_runs(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Arc<LiveChild>> {
+    let Some(metadata) = cron_job_spec(plan).and_then(|spec| spec.job_template.metadata.as_ref()) else {
+        return Vec::new();
+    };
+    let attempt = metadata.annotations.as_ref().and_then(|annotations| annotations.get(labels::ATTEMPT));
+    let mut runs = resolved.observed.runs_of(&Id { kind: Kind::CronJob, ..resolved.id.clone() });
+    runs.retain(|run| run.job().is_some_and(|status| Some(&status.attempt) == attempt));
+    runs.sort_by_key(|run| run.job().and_then(|status| status.created));
+    runs
+}
+
+/// The last run of a CronJob's present spec that has ended, if it has failed.
+pub(crate) fn failed_run(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Arc<LiveChild>> {
+    for run in present_runs(resolved, plan).into_iter().rev() {
+        match run.job()?.outcome {
+            Some(Ok(())) => return None,
+            Some(Err(_)) => return Some(run),
+            None => {}
+        }
+    }
+    None
+}
+
+fn failure(run: &LiveChild, exit: Option<&str>) -> Option<Health> {
+    let Some(Err(why)) = &run.job()?.outcome else { return None };
+    Some(Reason::JobFailed.stalled(format!("its last run has failed: {}", describe_failure(&run.id, why, exit))))
+}
+
+/// Adds the exit code to the health of a CronJob whose run has failed. Finished pods are not cached, so only the
+/// controller, which has read `exits`, can tell it.
+pub(crate) fn add_exit_of_failed_run(
+    resolved: &ResolvedComponent<'_>,
+    plan: &Plan,
+    health: &mut Health,
+    exits: &BTreeMap<Id, Option<String>>,
+) {
+    if health.is(Reason::JobFailed)
+        && let Some(run) = failed_run(resolved, plan)
+        && let Some(exit) = exits.get(&run.id)
+        && let Some(with_exit) = failure(&run, exit.as_deref())
+    {
+        *health = with_exit;
     }
 }

@@ -37,7 +37,8 @@ pub(crate) fn enforce_deadline(
         return plan.progress_deadline.checked_sub(still_for);
     }
     if health.is(Reason::Progressing) {
-        let (kind, name) = (existing.id.kind.name().to_lowercase(), &existing.id.name);
+        let kind = existing.id.kind.name().to_lowercase();
+        let name = &existing.id.name;
         let events = format!("`kubectl -n {} describe {kind}/{name}` shows its events", existing.id.namespace);
         *health = Reason::ProgressDeadlineExceeded.stalled(format!("{}; {events}", health.message));
     }

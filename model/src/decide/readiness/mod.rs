@@ -7,7 +7,7 @@ mod dependencies;
 
 use std::sync::Arc;
 
-pub(crate) use batch::stuck_job;
+pub(crate) use batch::{add_exit_of_failed_run, failed_run, stuck_job};
 pub(crate) use deadline::enforce_deadline;
 pub use dependencies::awaited;
 pub(crate) use dependencies::rolls_after;
@@ -113,7 +113,7 @@ fn of_workload(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
         return not_created(resolved, plan, kind);
     };
     match kind {
-        Kind::CronJob => batch::cron_job(resolved, planned, existing),
+        Kind::CronJob => batch::cron_job(resolved, plan, existing),
         Kind::DaemonSet => daemon_set::health(workload, &pods, resolved.observed),
         _ if workload.complete() => {
             let ready = format!("{} ready", count(workload.wanted.unsigned_abs() as usize, "pod"));

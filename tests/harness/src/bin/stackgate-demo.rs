@@ -68,6 +68,7 @@ fn main() -> Result<()> {
     println!("  export KUBECONFIG={}", quote(shop.kubeconfig()));
     println!("  export PATH={}:\"$PATH\"", folders.map(quote).join(":"));
     println!("  kubectl edit component storefront");
+    println!("  kubectl apply -f examples/forum.yaml   # a StatefulSet, a migration hook, workers and CronJobs");
     println!("\nCtrl-C stops everything and removes its data.");
     Ok(block_on(tokio::signal::ctrl_c())?)
 }
