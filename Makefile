@@ -26,7 +26,7 @@ baseline:
 semver:
 	scripts/check-semver
 
-# PARTS chooses among admission, scale and pods; see docs/performance.md.
+# PARTS chooses among admission, scale, pods and resources; see docs/performance.md.
 bench:
 	cargo bench --workspace --locked --bench stackgate -- $(PARTS)
 

@@ -1,13 +1,14 @@
 //! `stackgate render`: the children that the Components and HelmReleases in some files would get.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use k8s_openapi::ByteString;
 use serde_json::{Map, Value};
 use stackgate_model::decide::children::Manifest;
-use stackgate_model::plan::{Child, Object};
+use stackgate_model::plan::Child;
 use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, ResolvedComponent, plan};
 
 use crate::check::{self, Diagnostic, Input, InputArgs, Report};
@@ -92,15 +93,19 @@ fn to_yaml(manifest: &Value) -> Result<String> {
 
 /// A Secret's entries are shown as text, or as a placeholder.
 fn show_as_text(manifest: &mut Value, child: &Child, plan: &Plan, show_secrets: bool) {
-    let (Object::Secret(secret), Value::Object(fields)) = (&child.object, manifest) else { return };
+    if child.id.kind.built_in() != Some(Kind::Secret) {
+        return;
+    }
+    let Value::Object(fields) = manifest else { return };
+    let data: BTreeMap<String, ByteString> =
+        fields.remove("data").and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default();
     let mut entries = Map::new();
-    for (key, value) in secret.data.iter().flatten() {
+    for (key, value) in &data {
         let text = if show_secrets { String::from_utf8_lossy(&value.0) } else { HIDDEN.into() };
         entries.insert(key.clone(), text.into());
     }
     for generated in plan.keys.iter().filter(|key| key.secret == child.id || key.copy.as_ref() == Some(&child.id)) {
         entries.insert(generated.key.entry().to_owned(), format!("{}{GENERATED}", generated.key.prefix).into());
     }
-    fields.remove("data");
     fields.insert("stringData".to_owned(), entries.into());
 }

@@ -1,6 +1,6 @@
 //! A release build on the real control plane, each figure beside its baseline. `docs/performance.md` has the method.
 //!
-//! Arguments choose among the parts `admission`, `scale` and `pods`. `ROUNDS` sets how often each is repeated.
+//! Arguments choose among the parts `admission`, `scale`, `pods` and `resources`. `ROUNDS` sets how often each is repeated.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a measurement fails")]
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to three digits")]
@@ -10,6 +10,7 @@ mod do_nothing;
 mod figures;
 mod load;
 mod pods;
+mod resources;
 mod scale;
 
 use stackgate_harness::Setup;
@@ -26,9 +27,14 @@ fn main() {
         return do_nothing::serve(address, folder.as_ref(), patch);
     }
     let rounds = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().expect("ROUNDS is a number"));
-    let parts = [("admission", admission::run as fn(usize)), ("scale", scale::run), ("pods", pods::run)];
+    let parts = [
+        ("admission", admission::run as fn(usize)),
+        ("scale", scale::run),
+        ("pods", pods::run),
+        ("resources", resources::run),
+    ];
     if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
-        eprintln!("there is no part {unknown:?}; there are admission, scale and pods");
+        eprintln!("there is no part {unknown:?}; there are admission, scale, pods and resources");
         std::process::exit(2);
     }
     figures::heading();

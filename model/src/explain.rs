@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Hook, HookTime, Release, TemplateSpec, Variable, VariableType, WorkloadKind};
+use crate::api::{Hook, HookTime, Release, ResourceTemplate, TemplateSpec, Variable, VariableType, WorkloadKind};
 
 const PLACEHOLDER: &str = "change-me";
 const LONGEST_STARTER_NAME: usize = 40;
@@ -33,7 +33,8 @@ pub fn headline(name: &str, spec: &TemplateSpec) -> String {
     let kind = spec.runtime.as_ref().map(|runtime| runtime.kind).filter(|kind| *kind != WorkloadKind::Deployment);
     let facts = [
         kind.map(|kind| format!("kind {kind:?}")),
-        spec.runtime.is_some().then(|| format!("role {:?}", spec.role)),
+        (spec.is_for_components() && spec.runtime.is_none()).then(|| "no pods".to_owned()),
+        spec.is_for_components().then(|| format!("role {:?}", spec.role)),
         spec.category.as_ref().map(|category| format!("category {category}")),
         spec.version.as_ref().map(|version| format!("version {version}")),
         spec.namespace_selector.as_ref().map(|selector| format!("for namespaces with {selector}")),
@@ -54,6 +55,11 @@ pub fn sections(spec: &TemplateSpec) -> Vec<Section> {
         ("It inherits config, keys and version from the Component in", inherited(spec)),
         ("It runs on a schedule", schedule(spec)),
         ("When its pod or config changes, it runs the hooks", spec.hooks.iter().map(hook).collect()),
+        ("It makes the resources", spec.resources.iter().map(resource).collect()),
+        (
+            "Others can read its outputs",
+            spec.outputs.iter().map(|(name, value)| Input::new(name, "", &value.0)).collect(),
+        ),
         (
             "It is not for Components. It attaches monitors to HelmReleases with",
             spec.release.iter().flat_map(release).collect(),
@@ -135,6 +141,17 @@ fn hook(hook: &Hook) -> Input {
     Input::new(&hook.name, when, &joined([condition, reversible], ", "))
 }
 
+fn resource(resource: &ResourceTemplate) -> Input {
+    let remarks = [
+        resource.condition.as_ref().map(|condition| format!("if {}", condition.0)),
+        resource.for_each.as_ref().map(|list| format!("for each of {list}")),
+        (!resource.after.is_empty()).then(|| format!("after {}", resource.after.join(", "))),
+        resource.create_only.then(|| "never updated".to_owned()),
+        (resource.retain == Some(true)).then(|| "outlives the Component".to_owned()),
+    ];
+    Input::new(&resource.name, resource.object["kind"].as_str().unwrap_or_default(), &joined(remarks, ", "))
+}
+
 fn release(release: &Release) -> Vec<Input> {
     let excluded = Some(release.exclude_prefixes.join(", ")).filter(|names| !names.is_empty());
     let rules = [
@@ -168,13 +185,17 @@ pub struct RequiredVariable<'a> {
 impl<'a> Starter<'a> {
     /// Returns `None` for a Template that is not for Components.
     pub fn of(template: &str, spec: &'a TemplateSpec) -> Option<Self> {
-        let runtime = spec.runtime.as_ref()?;
+        if !spec.is_for_components() {
+            return None;
+        }
+        let runtime = spec.runtime_or_empty();
         let mut name = format!("my-{}", template.replace('.', "-"));
         if name.len() > LONGEST_STARTER_NAME {
             "my-component".clone_into(&mut name);
         }
         let has_version = spec.version.is_some() || runtime.inherit.is_some();
-        let needs_version = !has_version && json!([runtime, spec.config, spec.hooks]).to_string().contains(".Version");
+        let needs_version = !has_version
+            && json!([runtime, spec.resources, spec.outputs, spec.config, spec.hooks]).to_string().contains(".Version");
         let required = spec.variables.iter().filter(|(_, variable)| variable.default.is_none());
         let variables = required.map(|(name, variable)| RequiredVariable {
             name,

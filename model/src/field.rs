@@ -35,6 +35,10 @@ impl<T> Field<T> {
     pub fn inputs(&self) -> &[Vec<String>] {
         self.text.as_ref().map_or(&[], Text::inputs)
     }
+
+    pub(crate) fn reads_everything(&self) -> bool {
+        self.text.as_ref().is_some_and(Text::reads_everything)
+    }
 }
 
 /// Labels or annotations with templates for values.

@@ -37,7 +37,8 @@ macro_rules! kinds {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $($kind,)*
-            /// A kind of child that Stackgate has no rules of its own for.
+            /// The kind of one of a Template's `resources`. A ConfigMap that is made that way has such a kind too, so that
+            /// none of the rules for Stackgate's own ConfigMaps holds for it.
             Custom(&'static CustomKind),
         }
 
@@ -118,12 +119,14 @@ impl Kind {
 
     /// The kind of any resource that the cluster serves.
     pub fn of_resource(resource: &ApiResource, namespaced: bool) -> Self {
+        Self::of(&resource.api_version, &resource.kind).unwrap_or_else(|| Self::custom(resource, namespaced))
+    }
+
+    /// The kind that an object has as one of a Template's `resources`.
+    pub fn custom(resource: &ApiResource, namespaced: bool) -> Self {
         // Each custom kind is kept once and for good, so that `Kind` can stay `Copy`.
         static KNOWN: Mutex<BTreeSet<&CustomKind>> = Mutex::new(BTreeSet::new());
 
-        if let Some(built_in) = Self::of(&resource.api_version, &resource.kind) {
-            return built_in;
-        }
         let custom = CustomKind {
             group: resource.group.clone(),
             name: resource.kind.clone(),
@@ -138,6 +141,24 @@ impl Kind {
         let custom = Box::leak(Box::new(custom));
         known.insert(custom);
         Self::Custom(custom)
+    }
+
+    pub fn is_custom(self) -> bool {
+        matches!(self, Self::Custom(_))
+    }
+
+    /// The variant that the same objects have where they are no resources, if there is one.
+    pub fn built_in(self) -> Option<Self> {
+        Self::of(&self.resource().api_version, self.name())
+    }
+
+    pub(crate) fn group(self) -> String {
+        self.resource().group
+    }
+
+    /// The kinds whose objects hold a Template's `spec`.
+    pub(crate) fn with_templates() -> impl Iterator<Item = Self> {
+        [Self::Template].into_iter()
     }
 
     /// Whether a Component can have children of this kind.

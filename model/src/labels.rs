@@ -57,6 +57,14 @@ pub const RUNS: &str = "stackgate.dev/runs";
 pub(crate) const RUN: &str = "stackgate.dev/run";
 /// On a Job: a hash of that and of its settings. One that has failed is tried again if this changes.
 pub(crate) const ATTEMPT: &str = "stackgate.dev/attempt";
+/// On the object of a resource: its entry in the Template's `resources`.
+pub const RESOURCE: &str = "stackgate.dev/resource";
+/// On the object of a resource: a hash of all that was last applied.
+pub(crate) const CONTENT: &str = "stackgate.dev/content";
+/// On a Component: the objects that its resources have made.
+pub const INVENTORY: &str = "stackgate.dev/inventory";
+/// With the value `true`, on a ClusterRole whose rules Stackgate is to have.
+pub const AGGREGATE: &str = "stackgate.dev/aggregate-to-controller";
 /// On an owned namespace: the keys of the labels that its Stack put there.
 pub const NAMESPACE_LABELS: &str = "stackgate.dev/namespace-labels";
 

@@ -27,7 +27,7 @@ pub struct Monitors(Vec<Monitor>);
 
 #[derive(Debug)]
 struct Monitor {
-    for_each: Option<Field<Vec<(Value, Value)>>>,
+    for_each: Option<Field<Entries>>,
     condition: Option<Field<bool>>,
     name: Field<String>,
     selector: Option<(Fields, Vec<api::Requirement>)>,
@@ -279,7 +279,7 @@ fn count(text: &str) -> Result<i32, String> {
 }
 
 /// Renders `forEach`. Go prints a list as `[a b]`, which is refused because YAML would read it as one string.
-fn entries(list: &Field<Vec<(Value, Value)>>, renderer: &mut Renderer) -> Vec<(Value, Value)> {
+pub(crate) fn entries(list: &Field<Entries>, renderer: &mut Renderer) -> Entries {
     let printed = renderer.budget.go_style;
     let Some(entries) = renderer.verbatim(list) else { return Vec::new() };
     if renderer.budget.go_style > printed {
@@ -289,8 +289,10 @@ fn entries(list: &Field<Vec<(Value, Value)>>, renderer: &mut Renderer) -> Vec<(V
     entries
 }
 
-/// The `.Key` and `.Item` of each entry.
-fn items(text: &str) -> Result<Vec<(Value, Value)>, String> {
+/// The `.Key` and `.Item` of each entry of a `forEach`.
+pub(crate) type Entries = Vec<(Value, Value)>;
+
+pub(crate) fn items(text: &str) -> Result<Entries, String> {
     if text.trim().is_empty() {
         return Ok(Vec::new());
     }

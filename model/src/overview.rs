@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     Kind, Observed, ResolvedComponent,
-    api::{Component, Health, Phase, Reason, Role, Stack, Stored, WorkloadMonitor},
+    api::{Component, Health, Phase, Reason, ResourceStatus, Role, Stack, Stored, WorkloadMonitor},
     decide::readiness::current_health,
     labels,
     observed::Query,
@@ -49,7 +49,19 @@ pub struct ComponentNode {
     pub depends_on: BTreeSet<String>,
     /// The dependencies that are missing or not ready, while it is not ready itself.
     pub waits_for: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceNode>,
     pub monitors: Vec<MonitorNode>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ResourceNode {
+    /// Its entry in the Template's `resources`.
+    pub resource: String,
+    pub kind: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub state: State,
 }
 
 #[derive(Debug, Serialize)]
@@ -185,6 +197,7 @@ impl ComponentNode {
             ready_replicas: status.ready_replicas,
             depends_on: component.spec.depends_on.iter().cloned().chain(status.depends_on).collect(),
             waits_for: Vec::new(),
+            resources: status.resources.into_iter().map(ResourceNode::of).collect(),
             monitors: Vec::new(),
         }
     }
@@ -208,6 +221,13 @@ fn component_health(component: &Component, observed: &dyn Observed, forbidden: &
     let health = current_health(&ResolvedComponent::new(&component, observed));
     let is_reported = Health::of(component.conditions()).as_ref() == Some(&health);
     if is_reported || component.terminating() { health } else { pending() }
+}
+
+impl ResourceNode {
+    fn of(ResourceStatus { resource, kind, name, ready, message }: ResourceStatus) -> Self {
+        let reason = if ready { Reason::Available } else { Reason::ResourceNotReady }.as_str().to_owned();
+        Self { resource, kind, name, state: State { ready, reason, message, ..State::default() } }
+    }
 }
 
 impl MonitorNode {

@@ -43,6 +43,14 @@ pub fn subdomain(text: &str) -> Result<(), String> {
     demand(text.len() <= 253 && text.split('.').all(lower_word), text, "name", form)
 }
 
+/// The name of an object of any kind, which is all that the name of a role has to be.
+pub fn object_name(text: &str) -> Result<(), String> {
+    let holds = text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| key_character(c) || c == ':');
+    demand(holds, text, "name", "at most 253 letters, digits, '-', '_', '.' and ':', starting with a letter or digit")
+}
+
 /// The name of a container's port.
 pub fn port_name(text: &str) -> Result<(), String> {
     let holds = text.len() <= 15 && lower_word(text) && !text.contains("--") && text.contains(char::is_alphabetic);

@@ -39,7 +39,8 @@ impl World {
             object["metadata"]["namespace"] = (*id.namespace).into();
         }
         object["apiVersion"] = API_VERSION.into();
-        let cached = CachedObject::read(&id, &object.to_string(), self.0.install()).unwrap();
+        let mut cached = CachedObject::read(&id, &object.to_string(), self.0.install()).unwrap();
+        cached.apply_schemas(&self.0.schemas());
         (id, cached)
     }
 

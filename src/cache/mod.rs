@@ -3,6 +3,7 @@
 pub mod hash_key;
 mod object;
 mod reflector;
+mod resources;
 mod resync;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,9 @@ use stackgate_model::{
     CachedObject, Id, Kind, Observed, Snapshot,
     api::Selector,
     observed::{Install, Pod, Query},
+    schemas::Schemas,
 };
+use stackgate_webhook::discovery::Discovery;
 use tokio::sync::{mpsc, watch};
 
 use self::{
@@ -59,10 +62,18 @@ pub enum Change {
     },
     /// Another project's CRD was installed or removed.
     Served(Kind),
+    /// The schemas have changed that Templates are compiled against.
+    Schemas,
 }
 
 impl Caches {
-    pub fn start(client: &Client, namespace: &str, host_path_root: &str, registry: &mut Registry) -> Arc<Self> {
+    pub fn start(
+        client: &Client,
+        discovery: Discovery,
+        namespace: &str,
+        host_path_root: &str,
+        registry: &mut Registry,
+    ) -> Arc<Self> {
         let install = Install { namespace: namespace.to_owned(), host_path_root: host_path_root.to_owned() };
         let caches = Arc::new(Self::new(install));
         for kind in Kind::ALL {
@@ -70,12 +81,13 @@ impl Caches {
             caches.failures.get_or_create(&[("kind", kind.name())]).inc_by(0);
         }
         registry.register("stackgate_watch_failures", "Lists and watches that failed", caches.failures.clone());
-        tokio::spawn(resync::run_reflectors(client.clone(), caches.clone()));
+        tokio::spawn(resync::run_reflectors(client.clone(), caches.clone(), discovery));
         caches
     }
 
     fn new(install: Install) -> Self {
         let mut snapshot = Snapshot::new(install.clone());
+        snapshot.set_schemas(Arc::new(Schemas::for_cluster()));
         for reflector in Reflector::all().filter(|reflector| reflector.is_optional()) {
             snapshot.set_served(reflector.kind, false);
         }
@@ -210,7 +222,7 @@ impl Caches {
 
     fn set_served(&self, kind: Kind, served: bool) {
         if self.state.write().snapshot.set_served(kind, served) {
-            tracing::info!(%kind, served, "another project's CRD has come or gone");
+            tracing::info!(%kind, served, "a kind that is not always there has come or gone");
             self.announce(&Change::Served(kind));
         }
     }
@@ -253,6 +265,10 @@ impl Observed for Caches {
 
     fn serves(&self, kind: Kind) -> bool {
         self.state.read().snapshot.serves(kind)
+    }
+
+    fn schemas(&self) -> Arc<Schemas> {
+        self.state.read().snapshot.schemas()
     }
 
     fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<Pod>> {

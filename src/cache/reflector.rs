@@ -16,7 +16,7 @@ use kube::{
     },
 };
 use stackgate_model::{CachedObject, Id, Kind, labels};
-use tokio::sync::watch;
+use tokio::sync::{Notify, mpsc, watch};
 use tracing::{Instrument, info, warn};
 
 use super::{
@@ -64,7 +64,9 @@ impl Reflector {
     /// Never returns.
     pub async fn run(self, client: Client, caches: Arc<Caches>) {
         let span = tracing::info_span!("watch", kind = %self.kind, names_only = self.foreign);
-        if self.is_optional() {
+        if self.kind.is_custom() {
+            self.follow_resources(&client, &caches).instrument(span).await;
+        } else if self.is_optional() {
             self.follow_while_installed(&client, &caches).instrument(span).await;
         } else {
             self.follow(&client, &caches).instrument(span).await;
@@ -101,6 +103,27 @@ impl Reflector {
             }
         };
         tokio::join!(follow_crd, follow_objects);
+    }
+
+    /// A right to the kind of a resource can be withdrawn. So a watch that keeps failing gives way to a new list, and if
+    /// that fails too, the kind counts as not served.
+    async fn follow_resources(self, client: &Client, caches: &Caches) {
+        loop {
+            let broken = Notify::new();
+            let mut list = List::default();
+            let mut failures = 0_u32;
+            let on_failure = || {
+                failures = failures.saturating_add(1);
+                self.failed(failures, caches);
+                if failures >= OPTIONAL_ATTEMPTS && caches.has_listed(self.kind) {
+                    broken.notify_one();
+                }
+            };
+            tokio::select! {
+                () = keep_watching(|| self.events(client), |event| self.reflect(event, &mut list, caches), on_failure) => {}
+                () = broken.notified() => drop(caches.state.write().progress.remove(&self)),
+            }
+        }
     }
 
     fn uninstalled(self, caches: &Caches) {
@@ -182,6 +205,8 @@ impl Reflector {
         let mut config = config().page_size(page);
         if self.foreign {
             config = config.labels(&format!("{}!={}", labels::MANAGED_BY, labels::STACKGATE));
+        } else if self.kind.is_custom() {
+            config = config.labels(&format!("{},{}", labels::OURS, labels::RESOURCE));
         } else if is_split(self.kind) || self.kind == Kind::EndpointSlice {
             config = config.labels(labels::OURS);
         }
@@ -191,6 +216,20 @@ impl Reflector {
             events::<false>(client, &self.kind.resource(), &config)
         }
     }
+}
+
+/// Sends the API group of each CRD that comes, changes or goes. Never returns.
+pub async fn follow_crds(client: Client, groups: mpsc::UnboundedSender<String>) {
+    let crds = ApiResource::erase::<CustomResourceDefinition>(&());
+    let on_event = |event: Event<Object>| {
+        if let Event::InitApply(crd) | Event::Apply(crd) | Event::Delete(crd) = event
+            && let Some((_, group)) = crd.head.metadata.name.split_once('.')
+        {
+            groups.send(group.to_owned()).ok();
+        }
+    };
+    let config = config().page_size(25);
+    keep_watching(|| events::<true>(&client, &crds, &config), on_event, || {}).await;
 }
 
 /// Whether the kind has a second reflector for other people's objects.

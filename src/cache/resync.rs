@@ -12,13 +12,14 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use kube::{Client, api::ListParams, client::Body};
 use stackgate_model::{Kind, api::GROUP};
+use stackgate_webhook::discovery::Discovery;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tracing::{info, warn};
 
-use super::{Caches, object::Head, reflector::Reflector};
+use super::{Caches, object::Head, reflector::Reflector, resources};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often an API server that is away is looked for.
@@ -27,6 +28,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Status {
     /// The reflectors that have yet to list, since the start or since the last resync.
     unsynced: HashSet<Reflector>,
+    /// Whether the reflectors for the kinds of resources have yet to be added to those.
+    awaits_resources: bool,
     /// Whether all reflectors have listed at some time. A resync does not take this back.
     filled: bool,
     /// Whether a resync is due, and has not begun.
@@ -42,11 +45,23 @@ pub struct Status {
 impl Status {
     pub fn new() -> Self {
         let unsynced = Reflector::all().collect();
-        Self { unsynced, filled: false, invalid: false, epoch: 0, failures: 0, cleared_failures: 0 }
+        Self {
+            unsynced,
+            awaits_resources: false,
+            filled: false,
+            invalid: false,
+            epoch: 0,
+            failures: 0,
+            cleared_failures: 0,
+        }
     }
 
     fn is_synced(&self) -> bool {
-        !self.invalid && self.unsynced.is_empty()
+        !self.invalid && self.has_listed_all()
+    }
+
+    fn has_listed_all(&self) -> bool {
+        self.unsynced.is_empty() && !self.awaits_resources
     }
 
     fn needs_probe(&self) -> bool {
@@ -118,7 +133,21 @@ impl Caches {
     pub(super) fn set_synced(&self, reflector: Reflector) {
         self.status.send_modify(|status| {
             status.unsynced.remove(&reflector);
-            status.filled |= status.unsynced.is_empty();
+            status.filled |= status.has_listed_all();
+        });
+    }
+
+    /// Waits until the kinds that are always watched have been listed.
+    pub(super) async fn wait_listed(&self) {
+        self.wait_until(|status| status.unsynced.is_empty()).await;
+    }
+
+    /// Makes the cache wait for these reflectors, which must not have been started yet, and for no others.
+    pub(super) fn await_only(&self, reflectors: impl Iterator<Item = Reflector>) {
+        self.status.send_modify(|status| {
+            status.unsynced.extend(reflectors);
+            status.awaits_resources = false;
+            status.filled |= status.has_listed_all();
         });
     }
 
@@ -129,6 +158,8 @@ impl Caches {
 
     /// Prepares for new reflectors. The old ones must have ended.
     pub(super) fn reset(&self) {
+        let custom_kinds = self.state.read().snapshot.custom_kinds();
+        custom_kinds.into_iter().for_each(|kind| self.forget_kind(kind));
         self.forget_versions();
         self.status.send_modify(|status| {
             status.unsynced = Reflector::all().collect();
@@ -162,9 +193,11 @@ impl Caches {
 }
 
 /// Runs all reflectors, and replaces them with new ones whenever the cache is invalidated. Never returns.
-pub async fn run_reflectors(client: Client, caches: Arc<Caches>) {
+pub async fn run_reflectors(client: Client, caches: Arc<Caches>, discovery: Discovery) {
     loop {
         let mut reflectors = JoinSet::new();
+        caches.status.send_modify(|status| status.awaits_resources = true);
+        reflectors.spawn(resources::run(client.clone(), caches.clone(), discovery.clone()));
         for reflector in Reflector::all() {
             reflectors.spawn(reflector.run(client.clone(), caches.clone()));
         }

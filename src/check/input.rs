@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use stackgate_model::observed::Install;
 use stackgate_model::plan::Child;
+use stackgate_model::schemas::Schemas;
 use stackgate_model::{Cause, Id, Kind, Observed, Path, Problem, Problems, Snapshot};
 
 use super::diagnostic::{Diagnostic, Key};
@@ -88,6 +89,7 @@ impl Input {
             monitors: BTreeMap::new(),
             documents: BTreeMap::new(),
         };
+        input.snapshot.set_schemas(schemas(&files).into());
         for (index, file) in files.iter().enumerate() {
             for remark in &file.parsed.remarks {
                 input.diagnostics.push(Diagnostic::new(remark.fatal, index, remark.span, &remark.message));
@@ -202,6 +204,19 @@ impl Input {
             _ => &[&["spec", "config"], &["data"], &["stringData"], LAST_APPLIED],
         }
     }
+}
+
+/// The kinds of the CRDs among the files. Whether a CRD is well formed is not ours to judge, and its kind then stays unknown.
+fn schemas(files: &[File]) -> Schemas {
+    let mut schemas = Schemas::default();
+    for document in files.iter().flat_map(|file| &file.parsed.documents) {
+        if document.text("kind") == Some("CustomResourceDefinition")
+            && let Ok(crd) = serde_json::from_value(document.to_json())
+        {
+            drop(schemas.add_crd(&crd));
+        }
+    }
+    schemas
 }
 
 /// Does to an object what the API server does before admission.

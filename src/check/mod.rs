@@ -69,7 +69,8 @@ pub fn diagnose(input: &Input) -> Result<Vec<Diagnostic>> {
 
 fn admit(object: &Object, observed: &dyn Observed) -> Result<Problems> {
     let Some(kind) = Kind::of(API_VERSION, object.name.kind) else { return Ok(Problems::default()) };
-    let cached = CachedObject::read(&object.name.id(kind), &object.json, observed.install())?;
+    let mut cached = CachedObject::read(&object.name.id(kind), &object.json, observed.install())?;
+    cached.apply_schemas(&observed.schemas());
     let Judgement { problems, .. } = judge(&cached, None, observed);
     // A broken Template is reported where it stands, and not again for each of its Components.
     let broken_template = matches!(&cached, CachedObject::Component(component)

@@ -22,6 +22,9 @@ use stackgate_model::{
     observed::LiveChild,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use stackgate_webhook::discovery::Discovery;
+
 use super::throttle::{Throttle, Verb};
 use crate::cache::Caches;
 
@@ -146,6 +149,14 @@ impl Api {
             }
             Err(Error::Stale(_)) => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+
+    /// What each version of an API group serves.
+    pub async fn discover(&self, group: &str) -> Result<Vec<APIResourceList>, String> {
+        match tokio::time::timeout(DEADLINE, Discovery::new(self.client.clone()).group(group)).await {
+            Ok(versions) => versions.map_err(|error| crate::output::causes(&error)),
+            Err(_) => Err("no answer in time".to_owned()),
         }
     }
 

@@ -15,7 +15,7 @@ use stackgate_model::{
     api::{Health, Reason, Stored},
     decide::{
         children::{Digests, Manifest},
-        component::{self as decide, Action, Failure, Inputs, KeyValue, Progress, Purpose},
+        component::{self as decide, Action, Failure, Identity, Inputs, KeyValue, Located, Progress, Purpose},
     },
     labels,
     observed::{LiveChild, Query, last_exit},
@@ -49,12 +49,19 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
 
     let report = loop {
         let planned = plan_after(None, &resolved);
-        let Observation { digests, replica_sets, exits } = pass.observe(&planned).await?;
-        pass.children.api = context.api.with_intent(intent(&resolved, &digests));
+        let Observation { digests, replica_sets, exits, located } = pass.observe(&planned).await?;
+        pass.children.api = context.api.with_intent(intent(&resolved, planned.as_ref().ok(), &digests));
         let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);
         let now = Timestamp::now();
-        let inputs =
-            Inputs { digests, replica_sets, exits, now, is_rewritten: &is_rewritten, progress: &pass.progress };
+        let inputs = Inputs {
+            digests,
+            replica_sets,
+            exits,
+            located,
+            now,
+            is_rewritten: &is_rewritten,
+            progress: &pass.progress,
+        };
         match decide::next(&resolved, &planned, &inputs) {
             decide::Next::Perform(actions) => pass.perform_all(&actions).await?,
             decide::Next::Report(report) => break report,
@@ -66,9 +73,10 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
 }
 
 /// Changes whenever someone edits the Component or one of its inputs, or what its pods read.
-fn intent(resolved: &ResolvedComponent<'_>, digests: &Digests<'_>) -> u64 {
+fn intent(resolved: &ResolvedComponent<'_>, plan: Option<&Plan>, digests: &Digests<'_>) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((
         &digests.sources,
+        plan.and_then(|plan| plan.live_hash(resolved)),
         resolved.component.uid(),
         resolved.component.generation(),
         resolved.template.as_ref().map(|compiled| compiled.template.generation()),
@@ -93,6 +101,7 @@ struct Observation<'a> {
     digests: Digests<'a>,
     replica_sets: BTreeMap<String, bool>,
     exits: BTreeMap<Id, Option<String>>,
+    located: BTreeMap<Identity, Located>,
 }
 
 impl<'a> Pass<'a> {
@@ -103,6 +112,7 @@ impl<'a> Pass<'a> {
         let mut exits = BTreeMap::new();
         let reads = decide::reads(self.resolved, planned);
         let namespace = &self.resolved.id.namespace;
+        let located = context.locate(&self.resolved.id, reads.resources).await;
         let read = async {
             for id in reads.fresh {
                 context.api.get::<IgnoredAny>(&id).await?;
@@ -122,7 +132,7 @@ impl<'a> Pass<'a> {
         };
         let read = read.await;
         self.note(read, None)?;
-        Ok(Observation { digests, replica_sets, exits })
+        Ok(Observation { digests, replica_sets, exits, located })
     }
 
     /// Stops at the first action that fails, since the later ones may rely on it.
@@ -179,6 +189,13 @@ impl<'a> Pass<'a> {
                 let version = component.metadata.resource_version.as_deref();
                 let patch = json!({"metadata": {"resourceVersion": version, "annotations": {labels::RUNS: runs}}});
                 api.merge(&self.resolved.id, labels::STACKGATE, &patch).await?;
+            }
+            Action::RecordInventory { component, inventory } => {
+                let version = component.metadata.resource_version.as_deref();
+                let patch =
+                    json!({"metadata": {"resourceVersion": version, "annotations": {labels::INVENTORY: inventory}}});
+                // Each inventory is an intent of its own, or a long chain of resources would count as contention.
+                self.children.context.api.merge(&self.resolved.id, labels::STACKGATE, &patch).await?;
             }
             Action::RemoveFinalizer(id) => {
                 self.children.context.release(id, self.resolved.component, labels::COMPONENT_FINALIZER).await?;

@@ -8,6 +8,7 @@ mod config_digest;
 mod digests;
 mod gauges;
 mod keys;
+mod locate;
 mod metrics;
 mod monitor;
 mod queue;

@@ -18,6 +18,7 @@ pub async fn run(context: &Context, queues: &Queues) {
     while let Some(change) = changes.recv().await {
         match change {
             Change::Served(kind) => queues.wake(triggers::on_served(kind, observed)),
+            Change::Schemas => queues.wake(triggers::on_schemas(observed)),
             Change::Object { id, old, new } => {
                 if new.is_none() {
                     context.digests.forget(&id);

@@ -1,9 +1,14 @@
 //! What Stackgate may do and why, and what the built-in roles may do with its kinds.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
-use stackgate_model::api::GROUP;
+use k8s_openapi::api::rbac::v1::{
+    AggregationRule, ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use stackgate_model::{api::GROUP, labels};
 
 use super::{Args, Stream, Tls, metadata, strings};
 use crate::install::NAME;
@@ -85,6 +90,15 @@ const CLUSTER: &[Rule] = &[
         "Record events"),
 ];
 
+/// The kinds that Templates can have as `resources` without a further ClusterRole, besides those above.
+const RESOURCES: &[Rule] = &[
+    rule("autoscaling", "horizontalpodautoscalers", MANAGE, AS_RESOURCES),
+    rule("networking.k8s.io", "networkpolicies", MANAGE, AS_RESOURCES),
+    rule("gateway.networking.k8s.io", "httproutes", MANAGE, AS_RESOURCES),
+    rule("monitoring.coreos.com", "servicemonitors podmonitors", MANAGE, AS_RESOURCES),
+];
+const AS_RESOURCES: &str = "Keep these where a Template has them as resources";
+
 /// Left out when cert-manager issues the certificate.
 const SELF_MANAGED_TLS: Rule = Rule {
     name: Some(NAME),
@@ -135,12 +149,7 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
     let global = metadata(NAME, None);
     let local = metadata(NAME, Some(&args.namespace));
     let role_ref = |kind: &str| RoleRef { api_group: RBAC.into(), kind: kind.into(), name: NAME.into() };
-    let subjects = Some(vec![Subject {
-        api_group: None,
-        kind: "ServiceAccount".into(),
-        name: NAME.into(),
-        namespace: Some(args.namespace.clone()),
-    }]);
+    let subjects = Some(vec![service_account(args)]);
     stream.add(&ServiceAccount { metadata: local.clone(), ..ServiceAccount::default() })?;
 
     let rules = || CLUSTER.iter().chain((args.tls == Tls::SelfManaged).then_some(&SELF_MANAGED_TLS));
@@ -160,7 +169,37 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
     stream.add_with_comments(&role, OWN_NAMESPACE.iter().map(Rule::comment))?;
     stream.add(&RoleBinding { metadata: local, role_ref: role_ref("Role"), subjects })?;
 
+    add_resource_roles(stream, args)?;
     add_user_roles(stream)
+}
+
+/// The kinds that Templates may have as `resources` come from every ClusterRole with our label.
+fn add_resource_roles(stream: &mut Stream, args: &Args) -> Result<()> {
+    let label = BTreeMap::from([(labels::AGGREGATE.to_owned(), "true".to_owned())]);
+    let mut default_kinds = metadata(&format!("{NAME}-default-resources"), None);
+    default_kinds.labels.get_or_insert_default().extend(label.clone());
+    let rules = Some(RESOURCES.iter().map(Rule::policy).collect());
+    let role = ClusterRole { metadata: default_kinds, rules, aggregation_rule: None };
+    stream.add_with_comments(&role, RESOURCES.iter().map(Rule::comment))?;
+
+    let name = format!("{NAME}-resources");
+    let selector = LabelSelector { match_labels: Some(label), match_expressions: None };
+    let aggregation_rule = Some(AggregationRule { cluster_role_selectors: Some(vec![selector]) });
+    stream.add(&ClusterRole { metadata: metadata(&name, None), rules: None, aggregation_rule })?;
+    stream.add(&ClusterRoleBinding {
+        metadata: metadata(&name, None),
+        role_ref: RoleRef { api_group: RBAC.into(), kind: "ClusterRole".into(), name },
+        subjects: Some(vec![service_account(args)]),
+    })
+}
+
+fn service_account(args: &Args) -> Subject {
+    Subject {
+        api_group: None,
+        kind: "ServiceAccount".into(),
+        name: NAME.into(),
+        namespace: Some(args.namespace.clone()),
+    }
 }
 
 fn add_user_roles(stream: &mut Stream) -> Result<()> {
@@ -203,7 +242,8 @@ mod tests {
             let [resources, verbs] = [rule.resources, rule.verbs].map(|list| list.replace(' ', ", "));
             format!("| {resources}{named} | {verbs} | {} |\n", rule.reason)
         };
-        let table: String = CLUSTER.iter().chain([&SELF_MANAGED_TLS]).chain(OWN_NAMESPACE).map(row).collect();
+        let table: String =
+            CLUSTER.iter().chain(RESOURCES).chain([&SELF_MANAGED_TLS]).chain(OWN_NAMESPACE).map(row).collect();
         let manual = include_str!("../../docs/operations.md");
         assert!(manual.contains(&format!("---|\n{table}\n")), "docs/operations.md should have this table:\n{table}");
     }

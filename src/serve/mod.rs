@@ -17,6 +17,7 @@ use futures::future::BoxFuture;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use stackgate_certs::{Files, Lifetimes, SelfManaged, Serving};
+use stackgate_webhook::discovery::Discovery;
 use stackgate_webhook::server::{Server, Shutdown};
 use stackgate_webhook::{Admission, routes};
 use tokio::net::TcpListener;
@@ -61,7 +62,8 @@ async fn serve(args: Args) -> Result<ExitCode> {
     let mut registry = Registry::default();
     let admission_metrics = stackgate_webhook::metrics::Metrics::register(&mut registry);
     let controller_metrics = controller::Metrics::register(&mut registry);
-    let caches = Caches::start(&background, &args.namespace, &args.host_path_root, &mut registry);
+    let discovery = Discovery::new(client.clone());
+    let caches = Caches::start(&background, discovery.clone(), &args.namespace, &args.host_path_root, &mut registry);
     let (leadership, shutdown) = (Leadership::default(), Shutdown::default());
     let replica = ops::Replica {
         caches: caches.clone(),
@@ -69,7 +71,7 @@ async fn serve(args: Args) -> Result<ExitCode> {
         leadership: leadership.clone(),
         leaving: shutdown.leaving.clone(),
     };
-    let admission = Admission::new(client.clone(), caches.clone(), args.preflight);
+    let admission = Admission::new(client.clone(), caches.clone(), args.preflight).with_discovery(discovery);
     let router = routes::router(admission, admission_metrics.clone());
     let server = Server::tls(router, tls, &admission_metrics, shutdown.clone());
     let election = Election::new(client, &args.namespace, identity, args.lease_duration, leadership.clone(), &caches);

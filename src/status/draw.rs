@@ -33,9 +33,19 @@ fn stack_rows<'a>(stack: &'a StackNode, rows: &mut Vec<(&'a State, Row)>) {
         let object = format!("{}{} ({})", branch(last), component.name, one_line(&component.template));
         let pods = format!("{}/{}", component.ready_replicas, component.replicas);
         rows.push(row(object, &component.state, pods, component.version.as_deref(), dependencies(component)));
-        rows.extend(monitor_rows(if last { "   " } else { "│  " }, &component.monitors));
+        let indent = if last { "   " } else { "│  " };
+        rows.extend(resource_rows(indent, component));
+        rows.extend(monitor_rows(indent, &component.monitors));
     }
     rows.extend(monitor_rows("", &stack.monitors));
+}
+
+fn resource_rows<'a>(indent: &str, component: &'a ComponentNode) -> impl Iterator<Item = (&'a State, Row)> {
+    component.resources.iter().enumerate().map(move |(index, resource)| {
+        let last = index + 1 == component.resources.len() && component.monitors.is_empty();
+        let object = one_line(&format!("{} {}", resource.kind, resource.name));
+        row(format!("{indent}{}{object}", branch(last)), &resource.state, String::new(), None, None)
+    })
 }
 
 fn monitor_rows<'a>(indent: &str, monitors: &'a [MonitorNode]) -> impl Iterator<Item = (&'a State, Row)> {

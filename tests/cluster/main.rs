@@ -32,6 +32,7 @@ mod reach;
 mod recovery;
 mod releases;
 mod reload;
+mod resources;
 mod retention;
 mod rollouts;
 mod schemas;

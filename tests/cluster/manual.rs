@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Output, Sandbox, eventually};
+use stackgate_harness::{Cluster, Output, Sandbox, eventually, unique};
 
 use crate::{
     STACKGATE,
@@ -33,6 +33,12 @@ fn completed(page: &str, excerpt: &Value) -> Vec<Value> {
             object("Template", "zones", "release: {chart: zones, defaults: {zones: {}}}"),
             &json!({"spec": {"monitors": excerpt}}).to_string(),
         )],
+        "resources.md" if has("kind") => vec![excerpt.clone()],
+        // The CRDs of most recipes are not here, so no Component of theirs could run.
+        "resources.md" => {
+            let name = if has("outputs") { "cnpg".to_owned() } else { unique("recipe") };
+            in_use(&name, excerpt, "{}")[..1].to_vec()
+        }
         "stacks.md" => in_use("wired", excerpt, "variables: {db: db}"),
         "storage-and-keys.md" if has("storage") => in_use("stateful", excerpt, "{}"),
         "storage-and-keys.md" => {
@@ -62,7 +68,7 @@ fn every_yaml_example_is_admitted_and_every_component_in_one_runs() {
         for block in blocks(&text, "yaml") {
             if block.starts_with("apiVersion: stackgate.dev/") {
                 shop.accepts(block);
-            } else if block.starts_with("resources:") {
+            } else if block.starts_with("resources:") && page == "install.md" {
                 let folder = shop.sandbox().path().join("overlay");
                 fs::create_dir(&folder).unwrap();
                 fs::write(folder.join("kustomization.yaml"), block).unwrap();

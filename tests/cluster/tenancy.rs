@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Lets a user do something, in one namespace or everywhere, and waits until that is in force.
-fn grant(user: &str, within: Option<&Cluster>, verb: &str, group: &str, resource: &str) {
+pub fn grant(user: &str, within: Option<&Cluster>, verb: &str, group: &str, resource: &str) {
     let (cluster, kind) = within.map_or((&***shared(), "ClusterRole"), |ns| (ns, "Role"));
     let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": unique("grant")}));
     let rules = json!([{"apiGroups": [group], "resources": [resource], "verbs": verb.split(' ').collect::<Vec<_>>()}]);

@@ -14,6 +14,7 @@ use stackgate_model::{
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
+    discovery::Discovery,
     emptied, fresh, mutate,
     preflight::Outcome,
     review::{Operation, Request, Verdict},
@@ -26,6 +27,7 @@ pub struct Admission {
     pub(crate) client: Client,
     pub(crate) cache: Arc<dyn Observed>,
     pub(crate) preflight: bool,
+    pub(crate) discovery: Discovery,
     /// Impact checks that plan many Components take turns, so that they leave cores to the other reviews.
     pub(crate) planning: Arc<Semaphore>,
 }
@@ -33,7 +35,13 @@ pub struct Admission {
 impl Admission {
     pub fn new(client: Client, cache: Arc<dyn Observed>, preflight: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { client, cache, preflight, planning: Arc::new(Semaphore::new(cores.div_ceil(2))) }
+        let discovery = Discovery::new(client.clone());
+        Self { client, cache, preflight, discovery, planning: Arc::new(Semaphore::new(cores.div_ceil(2))) }
+    }
+
+    /// Shares what a review learns of the cluster's schemas with whoever else has this.
+    pub fn with_discovery(self, discovery: Discovery) -> Self {
+        Self { discovery, ..self }
     }
 
     pub async fn mutate(&self, request: &Request) -> Verdict {
@@ -97,16 +105,23 @@ impl Admission {
         Ok(Some((id, Some(CachedObject::Component(Arc::new(old))), CachedObject::Component(Arc::new(new)))))
     }
 
-    async fn judge(&self, request: &Request, id: Id, old: Option<CachedObject>, new: CachedObject) -> Verdict {
+    async fn judge(&self, request: &Request, id: Id, mut old: Option<CachedObject>, mut new: CachedObject) -> Verdict {
+        let unchecked = self.apply_schemas(&mut new, old.as_mut(), share(request, 0.4)).await;
         let deadline = share(request, 0.7);
         let judged = |observed: &dyn Observed| judge(&new, old.as_ref(), observed);
-        let (judgement, unconfirmed) = self.decide(deadline, judged, |judgement| !judgement.problems.is_empty()).await;
+        let (judgement, unconfirmed) = self
+            .decide(deadline, judged, |judgement| !judgement.problems.is_empty() || judgement.needs_unwatched_name)
+            .await;
         let Judgement { mut problems, access, dry_runs, .. } = judgement;
         if problems.refuses() {
             problems.extend(unconfirmed);
         }
         problems.extend(self.authorize(&request.user_info, &access, deadline).await);
 
+        problems.extend(unchecked);
+        if let CachedObject::Template(compiled) = &new {
+            problems.extend(self.check_rights(&request.user_info, compiled, deadline).await);
+        }
         if self.preflight
             && let CachedObject::Component(component) = &new
             && let Some(kind) = dry_runs.first().map(|workload| workload.id.kind)

@@ -43,7 +43,8 @@ impl Observed for Fresh<'_> {
             return cached.clone();
         }
         // No refusal rests on pods or nodes, and a malformed name belongs to no object.
-        let readable = !matches!(id.kind, Kind::Pod | Kind::Node | Kind::EndpointSlice) && self.serves(id.kind);
+        let readable = !matches!(id.kind, Kind::Pod | Kind::Node | Kind::EndpointSlice)
+            && (id.kind.is_custom() || self.serves(id.kind));
         if readable && stackgate_model::syntax::subdomain(&id.name).is_ok() {
             self.unread.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone());
         }
@@ -99,8 +100,16 @@ impl Admission {
     }
 
     async fn read_afresh(&self, id: Id) -> kube::Result<(Id, Option<CachedObject>)> {
-        let json = get(&self.client, &id).await?;
+        let json = match get(&self.client, &id).await {
+            // Stackgate may have no right to the kind of a resource, which its Template has been warned of.
+            Err(kube::Error::Api(status)) if status.code == 403 && id.kind.is_custom() => None,
+            answer => answer?,
+        };
         let cached = json.map(|json| CachedObject::read(&id, &json, self.cache.install())).transpose();
-        Ok((id, cached.map_err(kube::Error::SerdeError)?))
+        let mut cached = cached.map_err(kube::Error::SerdeError)?;
+        if let Some(cached) = &mut cached {
+            cached.apply_schemas(&self.discovery.schemas());
+        }
+        Ok((id, cached))
     }
 }

@@ -6,6 +6,7 @@
 
 mod access;
 pub mod admission;
+pub mod discovery;
 mod emptied;
 pub mod fresh;
 mod impact;
@@ -14,6 +15,7 @@ pub mod metrics;
 mod mutate;
 mod preflight;
 mod releases;
+mod resources;
 pub mod review;
 pub mod routes;
 pub mod server;

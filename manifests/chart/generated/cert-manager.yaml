@@ -11,6 +11,8 @@ metadata:
 # templates, components, stacks, versionsets, workloadmonitors, configdigests: Review and reconcile Stackgate's own kinds.
 # templates, components, stacks: Keep their labels, annotations and finalizers current.
 # templates/status, components/status, stacks/status, versionsets/status, workloadmonitors/status, configdigests/status: Report status.
+# templaterevisions, versionsetrevisions: Keep the revisions of Templates and VersionSets.
+# versionsets: Record how far a rollout has got.
 # components: Tear down a Stack in order.
 # workloadmonitors: Keep the monitors that Templates render.
 # components/finalizers: Set owner references where the cluster checks who may.
@@ -70,6 +72,24 @@ rules:
   - versionsets/status
   - workloadmonitors/status
   - configdigests/status
+  verbs:
+  - patch
+- apiGroups:
+  - stackgate.dev
+  resources:
+  - templaterevisions
+  - versionsetrevisions
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - stackgate.dev
+  resources:
+  - versionsets
   verbs:
   - patch
 - apiGroups:
@@ -321,6 +341,90 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: stackgate
+subjects:
+- kind: ServiceAccount
+  name: stackgate
+  namespace: stackgate-system
+---
+# horizontalpodautoscalers: Keep these where a Template has them as resources.
+# networkpolicies: Keep these where a Template has them as resources.
+# httproutes: Keep these where a Template has them as resources.
+# servicemonitors, podmonitors: Keep these where a Template has them as resources.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+    stackgate.dev/aggregate-to-controller: "true"
+  name: stackgate-default-resources
+rules:
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - httproutes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - monitoring.coreos.com
+  resources:
+  - servicemonitors
+  - podmonitors
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      stackgate.dev/aggregate-to-controller: "true"
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+  name: stackgate-resources
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+  name: stackgate-resources
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: stackgate-resources
 subjects:
 - kind: ServiceAccount
   name: stackgate

@@ -44,8 +44,8 @@ spec:
         properties:
           spec:
             description: |-
-              What a kind of workload looks like, and what its users may choose. It has either `runtime`, for Components, or
-              `release`, to attach monitors to Flux HelmReleases.
+              What a kind of workload looks like, and what its users may choose. It has either `runtime` and
+              `resources`, or one of them, for Components, or else `release`, to attach monitors to Flux HelmReleases.
             properties:
               category:
                 description: A label value that groups Components. A Component's own wins.
@@ -300,6 +300,13 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              outputs:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  What a Component tells others, in its status and as `.Outputs.<name>` of a
+                  variable. Values are templates.
+                type: object
               release:
                 description: The Flux HelmReleases that get this Template's monitors.
                 nullable: true
@@ -365,6 +372,57 @@ spec:
                 items:
                   type: string
                 type: array
+              resources:
+                description: >-
+                  Further objects of any kind for each Component, such as an autoscaler or an
+                  operator's database.
+                items:
+                  description: A Kubernetes object of any kind that each Component has.
+                  properties:
+                    after:
+                      description: >-
+                        The resources, or `workload`, that must be ready before it is first created. It
+                        is deleted before them.
+                      items:
+                        type: string
+                      type: array
+                    condition:
+                      description: >-
+                        Whether it is made. A template that gives `true`, `1` or `yes`, or else
+                        nothing, `false`, `0` or `no`.
+                      x-kubernetes-preserve-unknown-fields: true
+                    createOnly:
+                      description: Whether it is left alone once it exists.
+                      type: boolean
+                    forEach:
+                      description: >-
+                        A template that gives a YAML or JSON list or map. One object is made per entry,
+                        with `.Key` and `.Item`.
+                      nullable: true
+                      type: string
+                    name:
+                      description: >-
+                        What `after` and `.Resources` call it. The object's name defaults to
+                        `<component>-<name>`.
+                      type: string
+                    object:
+                      description: The object. Every string in it is a template, except `apiVersion` and `kind`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    readyWhen:
+                      description: "Whether it is ready. A template that reads the live object as `.Object`. Unset: by its status, as kstatus says."
+                      x-kubernetes-preserve-unknown-fields: true
+                    retain:
+                      description: >-
+                        Whether it outlives its Component, and its removal from this Template. Required
+                        for a kind that may hold data.
+                      nullable: true
+                      type: boolean
+                  required:
+                  - name
+                  - object
+                  type: object
+                type: array
               role:
                 description: "`Module` (default): stopped first. `Resource`: stateful, stopped last, and runs on while its Stack is disabled."
                 enum:
@@ -375,6 +433,13 @@ spec:
                 description: The pods, and how they are reached.
                 nullable: true
                 properties:
+                  after:
+                    description: >-
+                      The resources that must be ready before the workload is first created. It may
+                      read them as `.Resources.<name>`.
+                    items:
+                      type: string
+                    type: array
                   annotations:
                     additionalProperties:
                       type: string
@@ -1034,6 +1099,11 @@ spec:
                 description: The generation that this status reflects.
                 format: int64
                 type: integer
+              outputs:
+                additionalProperties:
+                  type: string
+                description: Its Template's `outputs`. One whose live value is not there yet is missing.
+                type: object
               podHash:
                 description: A hash of the pod and config that were last applied.
                 nullable: true
@@ -1046,6 +1116,28 @@ spec:
                 description: How many pods are wanted.
                 format: int32
                 type: integer
+              resources:
+                description: The objects of its Template's `resources`, and whether each is ready.
+                items:
+                  description: One object that a Template's `resources` give a Component.
+                  properties:
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    message:
+                      description: Why it is not.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    ready:
+                      description: Whether it is ready.
+                      type: boolean
+                    resource:
+                      description: Its entry in the Template's `resources`.
+                      type: string
+                  type: object
+                type: array
               role:
                 description: The Template's role, kept so that a teardown needs no Template.
                 enum:

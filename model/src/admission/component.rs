@@ -34,7 +34,9 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
     }
 
     let mut dry_runs = Vec::new();
+    let mut needs_unwatched_name = false;
     if let Ok(plan) = after {
+        needs_unwatched_name = plan.resources.iter().any(|resource| observed.get(&resource.id).is_none());
         if impact::runs_pods(&resolved)
             && service_account::changes(&resolved, previous.as_ref(), &plan)
             && !impact::restarts(&resolved, previous.as_ref(), &plan)
@@ -46,7 +48,13 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
             dry_runs = preflight::manifests(&resolved, &plan);
         }
     }
-    Judgement { problems, access: access(new), preflight: preflight::deployment_among(&dry_runs), dry_runs }
+    Judgement {
+        problems,
+        access: access(new),
+        preflight: preflight::deployment_among(&dry_runs),
+        dry_runs,
+        needs_unwatched_name,
+    }
 }
 
 /// Makes a warning of a refusal, if the Component has `stackgate.dev/admission: warn` and a change to its Template,

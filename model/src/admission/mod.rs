@@ -6,6 +6,7 @@ mod dry_runs;
 mod impact;
 mod preflight;
 mod releases;
+pub mod rights;
 mod service_account;
 mod stack;
 mod template;
@@ -40,6 +41,8 @@ pub struct Judgement {
     pub preflight: Option<Box<Deployment>>,
     /// The workload and hooks to try as a dry run, if any of them is new or changed.
     pub dry_runs: Vec<Manifest>,
+    /// Whether it needs the name of a resource, which others may have taken without the cache knowing.
+    pub needs_unwatched_name: bool,
 }
 
 /// One SubjectAccessReview.

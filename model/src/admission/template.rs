@@ -54,6 +54,14 @@ fn check_component_variables(compiled: &CompiledTemplate, observed: &dyn Observe
                         format!(".Variables.{variable}.Keys.{key}: Template {name:?} has no such key; {fix}"),
                     );
                 }
+                ["Variables", read, "Outputs", output, ..]
+                    if read == variable && !spec.outputs.contains_key(output) =>
+                {
+                    let fix = suggest(output, spec.outputs.keys().map(String::as_str));
+                    let message =
+                        format!(".Variables.{variable}.Outputs.{output}: Template {name:?} has no such output; {fix}");
+                    problems.invalid(at, message);
+                }
                 ["Variables", read, "Port"]
                     if read == variable && spec.runtime.as_ref().is_none_or(|r| r.port.is_none()) =>
                 {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Condition, Role, Scalar, ServiceType, Strings, Unreadable, any_values, conditions_schema};
+use super::{Condition, ResourceStatus, Role, Scalar, ServiceType, Strings, Unreadable, any_values, conditions_schema};
 
 /// The Template to use, and the choices that it leaves open.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -149,6 +149,12 @@ pub struct ComponentStatus {
     /// A hash of the pod and config that were last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_hash: Option<String>,
+    /// The objects of its Template's `resources`, and whether each is ready.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceStatus>,
+    /// Its Template's `outputs`. One whose live value is not there yet is missing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: Strings,
     /// The generation of the Template that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_generation: Option<i64>,

@@ -6,6 +6,7 @@ mod component;
 mod config_digest;
 mod monitor;
 mod reason;
+mod resource;
 mod scalar;
 mod selector;
 mod stack;
@@ -22,6 +23,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 pub use monitor::*;
 pub use reason::Reason;
+pub use resource::*;
 pub use scalar::*;
 pub use selector::*;
 pub use stack::*;

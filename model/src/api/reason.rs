@@ -61,6 +61,7 @@ reasons! {
     HookFailed,
     ProgressDeadlineExceeded,
     StuckPodDeleted,
+    ResourceNotReady,
 }
 
 impl Reason {
@@ -93,6 +94,7 @@ impl Health {
         let expected = [WaitingForDependency, ComponentsNotReady, Debouncing, Deleting, RunningHook, Skipped];
         match self.phase {
             Phase::Ready => false,
+            Phase::Reconciling if self.is(Reason::ResourceNotReady) => false,
             Phase::Reconciling => !expected.into_iter().any(|reason| self.is(reason)),
             Phase::Stalled => true,
         }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ConcurrencyPolicy, Condition, Hook, JobSettings, PodManagementPolicy, Scalar, Selector, Strings, Unreadable,
-    WorkloadKind, any_object, anything, conditions_schema, yes,
+    ConcurrencyPolicy, Condition, Hook, JobSettings, PodManagementPolicy, ResourceTemplate, Scalar, Selector, Strings,
+    Unreadable, WorkloadKind, any_object, anything, conditions_schema, yes,
 };
 
-/// What a kind of workload looks like, and what its users may choose. It has either `runtime`, for Components, or
-/// `release`, to attach monitors to Flux HelmReleases.
+/// What a kind of workload looks like, and what its users may choose. It has either `runtime` and
+/// `resources`, or one of them, for Components, or else `release`, to attach monitors to Flux HelmReleases.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "stackgate.dev",
@@ -54,12 +54,31 @@ pub struct TemplateSpec {
     pub runtime: Option<Runtime>,
     /// Jobs that run before or after each change of the pods, such as a migration.
     pub hooks: Vec<Hook>,
+    /// Further objects of any kind for each Component, such as an autoscaler or an operator's database.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceTemplate>,
+    /// What a Component tells others, in its status and as `.Outputs.<name>` of a variable. Values are templates.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, Scalar>,
     /// The Flux HelmReleases that get this Template's monitors.
     pub release: Option<Release>,
     /// WorkloadMonitors to make for each Component or HelmRelease.
     pub monitors: Vec<Monitor>,
     #[serde(skip)]
     pub unreadable: Unreadable,
+}
+
+impl TemplateSpec {
+    /// Whether Components can use it, as opposed to HelmReleases.
+    pub fn is_for_components(&self) -> bool {
+        self.runtime.is_some() || (self.release.is_none() && !self.resources.is_empty())
+    }
+
+    /// Its `runtime`, or for a Template that has only `resources`, one that asks for nothing.
+    pub(crate) fn runtime_or_empty(&self) -> &Runtime {
+        static EMPTY: LazyLock<Runtime> = LazyLock::new(Runtime::default);
+        self.runtime.as_ref().unwrap_or(&EMPTY)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -227,7 +246,7 @@ pub enum AccessMode {
     ReadOnlyMany,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Runtime {
     /// The kind of workload (default `Deployment`). It is not a template.
@@ -283,6 +302,9 @@ pub struct Runtime {
     pub ingress_host: Option<String>,
     /// A variable of type `component`. The pod gets that Component's config and keys, and by default its version.
     pub inherit: Option<String>,
+    /// The resources that must be ready before the workload is first created. It may read them as `.Resources.<name>`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
     /// For a StatefulSet: whether pods start one after another (`OrderedReady`, the default) or all at once.
     pub pod_management_policy: Option<PodManagementPolicy>,
     /// For a Job or CronJob: the limits of a run.

@@ -3,6 +3,7 @@
 pub mod children;
 pub mod component;
 pub mod force;
+pub mod kinds;
 pub mod monitor;
 pub mod namespace;
 pub mod readiness;

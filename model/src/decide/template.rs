@@ -18,6 +18,9 @@ pub fn status(compiled: &CompiledTemplate, observed: &dyn Observed) -> Option<(T
         components: users.len().try_into().unwrap_or(i64::MAX),
         ..TemplateStatus::default()
     };
+    if !template.terminating() && compiled.awaits_schemas && compiled.problems.refuses() {
+        return Some((status, Reason::Pending.reconciling("waits for the cluster's schemas")));
+    }
     if !template.terminating() {
         return Some((status, validity(&compiled.problems)));
     }

@@ -25,10 +25,24 @@ pub fn monitored_releases(observed: &dyn Observed) -> Vec<Id> {
 
 /// The objects to reconcile when another project's CRD has been installed or removed.
 pub fn on_served(kind: Kind, observed: &dyn Observed) -> Vec<Id> {
+    if kind.is_custom() {
+        let users = super::kinds::users(observed).into_iter();
+        return users.filter(|(_, kinds)| kinds.contains(&kind)).map(|(user, _)| user).collect();
+    }
     if kind.is_child() {
         return observed.find(&Query::All(Kind::Component));
     }
     [observed.find(&Query::All(Kind::ConfigDigest)), monitored_releases(observed)].concat()
+}
+
+/// The objects to reconcile when the schemas have changed that Templates are compiled against.
+pub fn on_schemas(observed: &dyn Observed) -> Vec<Id> {
+    let mut woken = observed.find(&Query::All(Kind::Template));
+    for (user, _) in super::kinds::users(observed) {
+        woken.extend(observed.find(&Query::Referring(user.clone())));
+        woken.push(user);
+    }
+    woken
 }
 
 impl Change<'_> {
@@ -199,7 +213,7 @@ impl Change<'_> {
                 woken.retain(|digest| observed.config_digest(&digest.name).is_some_and(|digest| targets(&digest)));
             }
             Kind::Template if self.is_edit() => {
-                let is_for_components = |one: &CachedObject| matches!(one, CachedObject::Template(compiled) if compiled.template.spec.runtime.is_some());
+                let is_for_components = |one: &CachedObject| matches!(one, CachedObject::Template(compiled) if compiled.template.spec.is_for_components());
                 if !self.versions().all(is_for_components) {
                     woken = observed.find(&Query::All(Kind::HelmRelease));
                 }

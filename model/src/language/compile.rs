@@ -68,6 +68,18 @@ impl<'a> Compiler<'a> {
         Ok(compiler.uses)
     }
 
+    /// Makes a compiled body print the values of its own actions as JSON.
+    pub fn print_as_json(list: &mut ListNode) {
+        for node in &mut list.nodes {
+            if let Node::Action(action) = node
+                && let Some(last) = action.pipe.commands.last_mut()
+                && matches!(last.args.first(), Some(Expr::Identifier(_, name)) if name == SHOW)
+            {
+                *last = call("toJson", []);
+            }
+        }
+    }
+
     fn list(&mut self, list: &mut ListNode, entry_steps: usize) -> Result<(), Error> {
         let (outer_steps, variables) = (mem::replace(&mut self.steps, entry_steps), self.variables.len());
         for mut node in mem::take(&mut list.nodes) {

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! `gotmpl` has no limits and prints a missing value, so `compile` adds calls to its syntax tree that count steps and
-//! name what is missing. A [`Pod`] is a tree of [`Text`]s whose results take the types of the Kubernetes API.
+//! name what is missing. A `Tree` is an object of [`Text`]s whose results take the types of its schema, and a
+//! [`Pod`] is one of those.
 
 mod budget;
 mod compile;
@@ -21,13 +22,17 @@ mod scope;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tree;
 
 pub use budget::{Budget, MAX_DEPTH, MAX_OUTPUT, MAX_SOURCE, MAX_STEPS};
 pub use error::Error;
-pub use pod::{Failure, Pod};
+pub(crate) use pod::NewerFields;
+pub use pod::Pod;
 pub use reads::{Finding, Shape};
 pub use scope::Scope;
 pub use text::Text;
+pub use tree::Failure;
+pub(crate) use tree::{PLACEHOLDER, Schema, Tree, Type};
 
 /// The names of all functions that a template may call.
 pub fn function_names() -> impl Iterator<Item = &'static str> {

@@ -119,6 +119,8 @@ pub(super) enum Use {
 pub(super) struct Reads {
     routes: Vec<Route>,
     pub inputs: Vec<Vec<String>>,
+    /// Whether the scope is used whole, or by keys that only rendering picks.
+    pub everything: bool,
 }
 
 impl Reads {
@@ -132,6 +134,7 @@ impl Reads {
         let (mut reads, mut routes, mut inputs) = (Self::default(), HashSet::new(), HashSet::new());
         for (route, whole) in &walk.found {
             let input = route.fields();
+            reads.everything |= input.is_empty() && (*whole || !route.0.is_empty());
             if !input.is_empty() && (*whole || !leads_further(&input)) && inputs.insert(input.clone()) {
                 reads.inputs.push(input);
             }

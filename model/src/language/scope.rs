@@ -19,11 +19,21 @@ impl Scope {
 
     /// Adds or replaces a top-level field.
     pub fn with(&self, name: &str, value: &Json) -> Self {
+        self.with_value(name, convert(value))
+    }
+
+    /// Adds a top-level map of other scopes, which share their values with it.
+    pub(crate) fn with_all<'a>(&self, name: &str, entries: impl IntoIterator<Item = (&'a str, &'a Self)>) -> Self {
+        let entries = entries.into_iter().map(|(key, entry)| (key.into(), entry.0.clone()));
+        self.with_value(name, Value::Map(Arc::new(entries.collect())))
+    }
+
+    fn with_value(&self, name: &str, value: Value) -> Self {
         let mut fields = match &self.0 {
             Value::Map(fields) => BTreeMap::clone(fields),
             _ => BTreeMap::new(),
         };
-        fields.insert(name.into(), convert(value));
+        fields.insert(name.into(), value);
         Self(Value::Map(Arc::new(fields)))
     }
 }

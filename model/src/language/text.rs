@@ -41,6 +41,16 @@ enum Piece {
 
 impl Text {
     pub fn compile(source: &str) -> Result<Self, Error> {
+        Self::build(source, false)
+    }
+
+    /// Compiles a string that is one action as if that ended in `toJson`, so that its value keeps its type. A missing
+    /// value is still an error.
+    pub(super) fn compile_keeping_type(source: &str) -> Result<Self, Error> {
+        Self::build(source, true)
+    }
+
+    fn build(source: &str, keep_type: bool) -> Result<Self, Error> {
         if source.len() > MAX_SOURCE {
             return Err(Error::plain("the template string passes the limit of 64 KiB; shorten or split it"));
         }
@@ -49,11 +59,18 @@ impl Text {
         }
         nesting::check(source)?;
         let (mut main, defines) = Parser::new(source, "{{", "}}")?.parse()?;
-        let (pieces, json) = (main.nodes.iter().map(Piece::of).collect(), is_one_to_json(&main));
+        let mut pieces = main.nodes.iter().map(Piece::of).collect();
+        let mut json = is_one_to_json(&main);
+        let keep_type = keep_type && !json && is_one_action(&main);
         let mut defines = by_name(defines)?;
         let names: BTreeSet<SmolStr> = defines.keys().cloned().collect();
         let mut marks = Marks::default();
         let uses = Compiler::body(&mut main, &names, &mut marks)?;
+        if keep_type {
+            Compiler::print_as_json(&mut main);
+            pieces = None;
+            json = true;
+        }
         let mut uses_in_defines = BTreeMap::new();
         for (name, body) in &mut defines {
             uses_in_defines.insert(name.clone(), Compiler::body(body, &names, &mut marks)?);
@@ -78,6 +95,11 @@ impl Text {
     /// The paths that it may read in any branch, in source order, such as `["Variables", "workers"]`.
     pub fn inputs(&self) -> &[Vec<String>] {
         self.actions().map_or(&[], |actions| &actions.reads.inputs)
+    }
+
+    /// Whether it hands the whole scope to a function, as `toJson .` does, and so may read anything.
+    pub(crate) fn reads_everything(&self) -> bool {
+        self.actions().is_some_and(|actions| actions.reads.everything)
     }
 
     /// Finds the fields and variables, in any branch, that a scope of this shape does not have.
@@ -172,6 +194,16 @@ fn by_name(defines: Vec<DefineNode>) -> Result<BTreeMap<SmolStr, ListNode>, Erro
         }
     }
     Ok(bodies)
+}
+
+/// Whether all that it prints is one action, without even white space around it.
+fn is_one_action(main: &ListNode) -> bool {
+    let mut printing = main.nodes.iter().filter(|node| match node {
+        Node::Text(text) => !text.text.is_empty(),
+        Node::Action(action) => action.pipe.decl.is_empty(),
+        _ => true,
+    });
+    matches!((printing.next(), printing.next()), (Some(Node::Action(_)), None))
 }
 
 fn is_one_to_json(main: &ListNode) -> bool {

@@ -9,7 +9,9 @@ use super::{HelmRelease, Id, Install, Kind, LiveChild, Pod, Query};
 use crate::{
     CompiledTemplate,
     api::{Component, ConfigDigest, DigestSource, Selector, Stack, Stored, Strings, Template, VersionSet},
-    labels, syntax,
+    labels,
+    schemas::Schemas,
+    syntax,
     workload::Condition,
 };
 
@@ -123,6 +125,19 @@ impl CachedObject {
             }
             _ => LiveChild::read(id, json, install)?.map_or(Self::Foreign, |ours| Self::Child(Arc::new(ours))),
         })
+    }
+
+    pub(crate) fn compiled_template(&self) -> Option<&Arc<CompiledTemplate>> {
+        if let Self::Template(compiled) = self { Some(compiled) } else { None }
+    }
+
+    /// Compiles a Template against these schemas, in place of the built-in ones that it was read with.
+    pub fn apply_schemas(&mut self, schemas: &Schemas) {
+        if let Self::Template(compiled) = self
+            && let Some(recompiled) = compiled.recompile(schemas)
+        {
+            *compiled = Arc::new(recompiled);
+        }
     }
 
     /// The pod, if this is one that the selector takes. A hook's pod counts for no monitor, whatever its labels.

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::VolumeNodeAffinity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fingerprint, Id, Install, Kind, Manager};
+use super::{Fingerprint, Id, Install, Kind, LiveResource, Manager};
 use crate::{
     api::{AccessMode, Stored, Strings, WorkloadMonitor},
     labels,
@@ -61,6 +61,8 @@ pub enum State {
     Monitor(Box<WorkloadMonitor>),
     /// Its own controller says `Ready: False`.
     NotReady(Box<Stuck>),
+    /// The object of one of a Template's `resources`.
+    Resource(Box<LiveResource>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -156,7 +158,13 @@ impl LiveChild {
         // Controllers copy labels to what they make, as cert-manager does from an Ingress to its Certificate.
         // A CronJob's runs are the CronJob's, even one that Stackgate has started.
         let copied = owner.is_some_and(|owner| !owner.is_ours() && (!managed || id.kind == Kind::Job));
-        let holder = if labelled && !copied { meta.holder(id, install) } else { None };
+        let is_copy = meta.annotation(labels::APPLIED_NAME).is_some_and(|name| name != &*id.name);
+        // The object of a resource is a child only under its custom kind. It may have any name, so it needs more than
+        // our labels to prove that it is ours.
+        let is_resource = meta.label(labels::RESOURCE).is_some();
+        let is_proven = is_resource && !is_copy && meta.annotation(labels::CONTENT).is_some();
+        let is_child = if id.kind.is_custom() { is_proven } else { !is_resource };
+        let holder = if labelled && !copied && is_child { meta.holder(id, install) } else { None };
         Ok(Some(Self {
             id: id.clone(),
             component: holder.clone().filter(|holder| holder.kind == Kind::Component),
@@ -168,7 +176,7 @@ impl LiveChild {
             record: meta.annotation(labels::RECORD).and_then(|record| serde_json::from_str(record).ok()),
             category: meta.label(labels::CATEGORY).map(Box::from),
             managed,
-            is_copy: meta.annotation(labels::APPLIED_NAME).is_some_and(|name| name != &*id.name),
+            is_copy,
             shared: Manager::all(&object).any(Manager::shares_the_object),
             last_editor: Manager::last_editor(&object).map(Box::from),
             fields: Fingerprint::of(&object),
@@ -189,6 +197,10 @@ impl LiveChild {
     /// other controllers copy them, and a backup under another name has the annotations too.
     pub(crate) fn made_by_stackgate(&self) -> bool {
         !self.is_copy && (self.managed || !self.applied.is_empty())
+    }
+
+    pub(crate) fn resource(&self) -> Option<&LiveResource> {
+        if let State::Resource(resource) = &self.state { Some(resource) } else { None }
     }
 
     pub fn monitor(&self) -> Option<&WorkloadMonitor> {
@@ -231,6 +243,7 @@ fn state(kind: Kind, object: &Value, json: &str, meta: &Metadata) -> Result<Stat
         return Ok(State::Deployment(Box::new(workload)));
     }
     Ok(match kind {
+        Kind::Custom(_) => State::Resource(Box::new(LiveResource::of(kind, object))),
         Kind::Secret => State::Secret(entries(object)),
         Kind::PersistentVolumeClaim => State::Claim(Box::new(claim(object, meta))),
         Kind::PersistentVolume => State::Volume(Box::new(Volume {

@@ -11,6 +11,7 @@ mod fingerprint;
 mod managers;
 mod pod;
 mod release;
+mod resource;
 mod snapshot;
 
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub(crate) use managers::Manager;
 pub(crate) use pod::HOSTNAME;
 pub use pod::{Labels, Pod, Replica};
 pub use release::{HelmRelease, ReleaseSnapshot, ValuesReference};
+pub use resource::LiveResource;
+pub(crate) use resource::NotReady;
 pub use snapshot::{Overlay, Snapshot};
 
 #[allow(deprecated)]
@@ -32,6 +35,7 @@ pub use crate::compat::{Existing, Fact, Revision, Rollout};
 use crate::{
     CompiledTemplate,
     api::{Component, ConfigDigest, Selector, Stack, VersionSet},
+    schemas::Schemas,
 };
 pub use crate::{
     kind::{Id, Kind},
@@ -83,6 +87,11 @@ pub trait Observed: Send + Sync {
 
     /// Whether a kind that comes from another project's CRD is installed.
     fn serves(&self, kind: Kind) -> bool;
+
+    /// The schemas that the Templates are compiled against.
+    fn schemas(&self) -> Arc<Schemas> {
+        Arc::default()
+    }
 
     /// Objects of the same kind and namespace whose names are close to this one's in the alphabet: at most `count`
     /// before it and as many after it.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{CachedObject, Id, Install, Kind, Observed, Pod, Query};
-use crate::api::Selector;
+use crate::{api::Selector, schemas::Schemas};
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -16,6 +16,9 @@ pub struct Snapshot {
     /// No row has none for its object: that is only the bound from which the rows of a query are found.
     index: BTreeSet<(Query, Option<Id>)>,
     unserved: BTreeSet<Kind>,
+    /// The kinds of resources that have been listed. In a cluster, no others count as served.
+    listed: BTreeSet<Kind>,
+    schemas: Arc<Schemas>,
 }
 
 impl Snapshot {
@@ -31,7 +34,8 @@ impl Snapshot {
     }
 
     /// Returns the object that this replaces.
-    pub fn insert(&mut self, id: Id, cached: CachedObject, version: u64) -> Option<CachedObject> {
+    pub fn insert(&mut self, id: Id, mut cached: CachedObject, version: u64) -> Option<CachedObject> {
+        cached.apply_schemas(&self.schemas);
         let old = self.remove(&id);
         self.index.extend(cached.indexed_by().into_iter().map(|query| (query, Some(id.clone()))));
         self.objects.insert(id, (cached, version));
@@ -52,7 +56,27 @@ impl Snapshot {
 
     /// Gives whether that is news.
     pub fn set_served(&mut self, kind: Kind, served: bool) -> bool {
-        if served { self.unserved.remove(&kind) } else { self.unserved.insert(kind) }
+        match (kind.is_custom(), served) {
+            (true, true) => self.listed.insert(kind),
+            (true, false) => self.listed.remove(&kind),
+            (false, true) => self.unserved.remove(&kind),
+            (false, false) => self.unserved.insert(kind),
+        }
+    }
+
+    /// Compiles the Templates against these schemas, also those that are added later.
+    pub fn set_schemas(&mut self, schemas: Arc<Schemas>) {
+        for id in Kind::with_templates().flat_map(|kind| self.find(&Query::All(kind))).collect::<Vec<_>>() {
+            if let Some((cached, _)) = self.objects.get_mut(&id) {
+                cached.apply_schemas(&schemas);
+            }
+        }
+        self.schemas = schemas;
+    }
+
+    /// The kinds of resources of which anything is known.
+    pub fn custom_kinds(&self) -> BTreeSet<Kind> {
+        self.objects.keys().map(|id| id.kind).filter(|kind| kind.is_custom()).chain(self.listed.clone()).collect()
     }
 }
 
@@ -87,7 +111,14 @@ impl Observed for Snapshot {
     }
 
     fn serves(&self, kind: Kind) -> bool {
+        if kind.is_custom() && self.schemas.has_cluster() {
+            return self.listed.contains(&kind);
+        }
         !self.unserved.contains(&kind)
+    }
+
+    fn schemas(&self) -> Arc<Schemas> {
+        self.schemas.clone()
     }
 
     /// Looks at no other object, however many share the namespace.
@@ -135,5 +166,9 @@ impl Observed for Overlay<'_> {
 
     fn serves(&self, kind: Kind) -> bool {
         self.base.serves(kind)
+    }
+
+    fn schemas(&self) -> Arc<Schemas> {
+        self.base.schemas()
     }
 }

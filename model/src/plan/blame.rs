@@ -43,7 +43,7 @@ fn problem(
 /// What the API server said about a field of the Component's PodSpec, at the input that the field was made from.
 pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, message: &str) -> Problem {
     let runtime = resolved.template.as_ref().and_then(|compiled| compiled.runtime());
-    let inputs = runtime.map(|runtime| runtime.pod.spec.inputs_at(&in_template(resolved, in_pod)));
+    let inputs = runtime.and_then(|runtime| Some(runtime.pod.as_ref()?.spec.inputs_at(&in_template(resolved, in_pod))));
     let at = Path::new("spec.runtime.pod").join(in_pod);
     problem(resolved, cause, &at, &inputs.unwrap_or_default(), message)
 }
@@ -121,6 +121,15 @@ fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String
             let template = inputs.observed.template(&sibling.spec.template)?;
             let fix = suggest(key, template.template.spec.keys.iter().map(|key| key.name.as_str()));
             format!("Component {:?} has no key {key:?}; {fix}", sibling.metadata.name.as_ref()?)
+        }
+        ["Variables", variable, "Outputs", output] => {
+            let sibling = sibling(variable)?;
+            let template = ResolvedComponent::new(&sibling, inputs.observed).template?;
+            let fix = suggest(output, template.template.spec.outputs.keys().map(String::as_str));
+            format!("Component {:?} has no output {output:?}; {fix}", sibling.metadata.name.as_ref()?)
+        }
+        ["Resources", name, ..] => {
+            format!("the resource {name:?} is not made, since its `condition` is false, and so has no value")
         }
         _ => return None,
     })

@@ -118,12 +118,15 @@ pub enum ChildRole {
     Hook(HookTime),
     /// The copy of `Config` that hooks read, so that they see new config before the pods do.
     HookConfig,
+    /// The object of one of the Template's `resources`.
+    Resource,
 }
 
 impl ChildRole {
     pub(crate) fn of(child: &Id, component: &Id) -> Self {
         let suffix = child.name.strip_prefix(&*component.name);
         match child.kind {
+            Kind::Custom(_) => Self::Resource,
             Kind::ConfigMap | Kind::Secret if matches!(suffix, Some("-env" | "-config")) => Self::Config,
             Kind::ConfigMap | Kind::Secret if matches!(suffix, Some(".hook-env" | ".hook-config")) => Self::HookConfig,
             Kind::Secret => Self::Key,
@@ -146,6 +149,7 @@ impl Stage {
     const ACCOUNT: Self = Self(20);
     const STORAGE: Self = Self(30);
     const SERVICE: Self = Self(40);
+    const RESOURCES: Self = Self(42);
     const BEFORE_ROLLOUT: Self = Self(45);
     /// Config comes right before the pods, so that a refused claim or Service leaves them a matching pair.
     const CONFIG: Self = Self(50);
@@ -157,6 +161,7 @@ impl Stage {
         match (role, kind) {
             (ChildRole::Key, _) => Self::KEYS,
             (ChildRole::Storage, _) => Self::STORAGE,
+            (ChildRole::Resource, _) => Self::RESOURCES,
             (ChildRole::Config, _) => Self::CONFIG,
             (ChildRole::Workload, _) => Self::WORKLOAD,
             (ChildRole::Other, Kind::ServiceAccount) => Self::ACCOUNT,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Record;
 use super::claim_names;
-use crate::{Id, Kind, ResolvedComponent};
+use crate::{Id, Kind, ResolvedComponent, inventory::Inventory};
 
 pub(super) struct ExistingData {
     /// Each child that has a record and is not being deleted. Volumes come first, so that messages name the data
@@ -30,7 +30,7 @@ impl ExistingData {
                 records.push((child.id.clone(), Record::clone(record)));
             }
         }
-        records.sort_by_key(|(id, _)| !is_volume(id));
+        records.sort_by_key(|(id, _)| !holds_data(id));
         Self { records }
     }
 
@@ -53,7 +53,7 @@ impl ExistingData {
 
     fn keys(&self, of: fn(&Record) -> &BTreeMap<String, String>) -> BTreeMap<&str, RecordedKey<'_>> {
         let mut keys = BTreeMap::new();
-        for (volume, record) in self.volumes() {
+        for (volume, record) in self.records.iter().filter(|(id, _)| holds_data(id)) {
             for (name, place) in of(record) {
                 keys.entry(name.as_str()).or_insert(RecordedKey { place, volume });
             }
@@ -70,8 +70,22 @@ impl ExistingData {
         let is_declared =
             |id: &Id| declared.iter().any(|volume| claim_names::is_of(&id.name, &resolved.id, &volume.name, per_pod));
         declared.iter().any(|volume| volume.retain)
+            || has_retained_resource(resolved)
             || self.volumes().any(|(id, record)| record.retained && !is_declared(id))
     }
+}
+
+/// Whether the Template retains a resource, or one that it no longer has was retained.
+fn has_retained_resource(resolved: &ResolvedComponent<'_>) -> bool {
+    let declared = resolved.template.as_ref().map_or(&[][..], |compiled| &compiled.template.spec.resources);
+    let is_declared = |name: &str| declared.iter().any(|resource| resource.name == name);
+    declared.iter().any(|resource| resource.retain == Some(true))
+        || Inventory::of(resolved.component).0.iter().any(|entry| entry.retained && !is_declared(&entry.resource))
+}
+
+/// The object of a resource has a record only if it is retained.
+fn holds_data(id: &Id) -> bool {
+    is_volume(id) || id.kind.is_custom()
 }
 
 fn is_volume(id: &Id) -> bool {

@@ -41,6 +41,9 @@ fn from_parent(inputs: &Inputs<'_>, depth: usize) -> Option<Inherited> {
     let variables = variables::resolve(&inputs, &mut problems);
     let (scope, mut unresolved) = scope::build(&inputs, &variables, &mut problems);
     let (_, mut renderer) = service::ports(&inputs, scope, &mut unresolved);
+    if !super::live_values::offer_to_config(&inputs, &mut renderer) {
+        return None;
+    }
     let config = config::render(&inputs, inherited.config, &mut renderer, &mut problems);
     let key_env = keys::env(&inputs, inherited.key_env, &mut problems);
     (renderer.failures.is_empty() && problems.obstacles().next().is_none()).then_some(Inherited { config, key_env })

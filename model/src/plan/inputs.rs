@@ -14,7 +14,7 @@ use crate::{
     wording,
 };
 
-/// A Component whose Template exists, is sound and has a `runtime`.
+/// A Component whose Template exists, is sound and is for Components.
 pub(super) struct Inputs<'a> {
     pub resolved: &'a ResolvedComponent<'a>,
     /// The Component's id.
@@ -24,6 +24,7 @@ pub(super) struct Inputs<'a> {
     pub compiled_template: &'a Arc<CompiledTemplate>,
     /// The Template's `spec`.
     pub template: &'a TemplateSpec,
+    /// An empty one, which asks for no Service or the like, if the Template has only `resources`.
     pub runtime: &'a Runtime,
     pub compiled: &'a CompiledRuntime,
 }
@@ -38,10 +39,14 @@ impl<'a> Inputs<'a> {
             return Err(Problem::new(Cause::Waiting, "metadata.namespace", format!("its Stack cannot be read: {why}")));
         }
         if let Some(fault) = compiled.problems.refusals().next() {
+            if compiled.awaits_schemas {
+                let message = format!("{template} is not checked against the cluster's schemas yet: {fault}");
+                return Err(Problem::new(Cause::Waiting, "spec.template", message));
+            }
             let message = format!("{template} must be mended first: {fault}");
             return Err(Problem::new(Cause::Invalid, "spec.template", message));
         }
-        let (Some(runtime), Some(compiled_runtime)) = (&compiled.template.spec.runtime, compiled.runtime()) else {
+        let Some(compiled_runtime) = compiled.runtime() else {
             let message = format!("{template} is for HelmReleases; name one that has a `runtime`");
             return Err(Problem::new(Cause::Invalid, "spec.template", message));
         };
@@ -52,7 +57,7 @@ impl<'a> Inputs<'a> {
             observed: resolved.observed,
             compiled_template: compiled,
             template: &compiled.template.spec,
-            runtime,
+            runtime: compiled.template.spec.runtime_or_empty(),
             compiled: compiled_runtime,
         })
     }

@@ -23,14 +23,17 @@ mod inherit;
 mod inputs;
 mod job;
 mod keys;
+mod live_values;
 mod monitors;
 mod mounts;
 mod names;
 pub(crate) mod namespace;
+mod outputs;
 mod pod_checks;
 mod pod_template;
 mod record;
 pub(crate) mod references;
+mod resources;
 mod scope;
 mod service;
 mod service_account;
@@ -41,6 +44,8 @@ mod tests;
 mod variables;
 mod workload;
 
+use std::{collections::BTreeSet, time::Duration};
+
 pub use blame::blame;
 pub use certificate::{Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec};
 pub use child::{Child, ChildRole, Object, Stage};
@@ -49,16 +54,17 @@ use existing_data::ExistingData;
 use inputs::Inputs;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodTemplateSpec};
 pub use keys::GeneratedKey;
+use live_values::{AwaitedByPods, LiveValues};
 pub use names::claimants;
 pub use references::Reference;
-use std::time::Duration;
+pub(crate) use resources::{Hold, PlannedResource};
 
 #[allow(deprecated)]
 pub use crate::compat::Recipe;
 pub use crate::record::{Mount, Record};
 use crate::{
-    Kind, Observed, Problems, ResolvedComponent,
-    api::{Component, Stored},
+    Id, Kind, Observed, Problems, ResolvedComponent,
+    api::{Component, Stored, Strings},
     field::Renderer,
     labels, syntax,
 };
@@ -87,12 +93,39 @@ pub struct Plan {
     depends_on: Vec<String>,
     /// How long a rollout may stand still.
     pub(crate) progress_deadline: Duration,
+    /// One for each child of the Template's `resources`.
+    pub(crate) resources: Vec<PlannedResource>,
+    /// The resources that must be ready before the workload is first created.
+    pub(crate) workload_after: BTreeSet<String>,
+    pub(crate) awaited_by_pods: Option<AwaitedByPods>,
+    pub(crate) outputs: Strings,
 }
 
 impl Plan {
     /// The child that runs the pods.
     pub fn workload(&self) -> Option<&Child> {
         self.children.iter().find(|child| child.role == ChildRole::Workload)
+    }
+
+    pub(crate) fn resource(&self, id: &Id) -> Option<&PlannedResource> {
+        self.resources.iter().find(|resource| resource.id == *id)
+    }
+
+    /// Whether the object of a resource is a ConfigMap or Secret that the pods refer to.
+    pub(crate) fn is_read_by_pods(&self, resource: &Id) -> bool {
+        self.references
+            .iter()
+            .any(|read| read.id.name == resource.name && Some(read.id.kind) == resource.kind.built_in())
+    }
+
+    /// For a Template that reads live values or outputs, which change without any edit: a hash of all that is planned.
+    pub fn live_hash(&self, resolved: &ResolvedComponent<'_>) -> Option<String> {
+        let mut steps = resolved.template.as_ref()?.reads.iter().flat_map(|(_, input)| input);
+        if self.outputs.is_empty() && !steps.any(|step| step == "Resources" || step == "Outputs") {
+            return None;
+        }
+        let objects: Vec<&Object> = self.children.iter().map(|child| &child.object).collect();
+        Some(job::hash(&(objects, &self.outputs)))
     }
 
     pub(crate) fn hooks(&self) -> impl Iterator<Item = &Child> {
@@ -174,6 +207,11 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     let (ports, mut renderer) = service::ports(inputs, scope, &mut unresolved);
     namespace::check(inputs, &mut problems);
 
+    let instances = resources::select(inputs, &mut renderer);
+    let live = LiveValues::of(inputs, &instances);
+    let outputs = outputs::render(inputs, &live, &mut renderer);
+    let mut awaited_by_pods = live.offer_to_pods(inputs, &mut renderer);
+
     // What the Component asks for.
     let inherited = inherit::of(inputs, &mut problems);
     let config = config::render(inputs, inherited.config, &mut renderer, &mut problems);
@@ -222,16 +260,27 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     ));
     children.extend(config_children);
     let mut workload = workload::child(inputs, (pod, &pod_hash), &volumes, &mut renderer, &mut problems);
-    if !record.immutable.is_empty() {
+    if let Some(workload) = &mut workload
+        && !record.immutable.is_empty()
+    {
         workload.record(&record, false);
     }
-    children.push(workload);
+    children.extend(workload);
     children.extend(service_account::child(inputs, &mut renderer));
     children.extend(disruption_budget::child(inputs));
     children.extend(service::child(inputs, &ports, &mut renderer, &mut problems));
     children.extend(service::peers(inputs, &ports));
     children.extend(ingress::children(inputs, &ports, &mut renderer, &mut problems));
     children.extend(monitors::children(inputs, &mut renderer));
+    if let Some(awaited) = &mut awaited_by_pods {
+        // A field that does not take a placeholder may well take the real value.
+        let failures = renderer.failures.len();
+        renderer.failures.retain(|failure| live.awaited_by(failure).is_none());
+        awaited.is_incomplete = renderer.failures.len() < failures;
+    }
+    let (objects, resources) = resources::render(inputs, &instances, &live, &record, &mut renderer);
+    children.extend(objects);
+    resources::check(inputs, &instances, &children, &mut problems);
 
     names::check(inputs.resolved, &children, &keys, &mut problems);
     problems.extend(blame::failures(inputs, renderer.failures, &variables, &unresolved));
@@ -253,6 +302,10 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
         category: category.map(str::to_owned),
         record,
         notices: problems,
+        resources,
+        workload_after: inputs.compiled.workload_after.clone(),
+        awaited_by_pods,
+        outputs,
         volumes,
         depends_on: inputs.resolved.depends_on(),
         progress_deadline: Duration::from_secs(deadline.unsigned_abs().into()),
@@ -298,6 +351,7 @@ pub(crate) fn outline(resolved: &ResolvedComponent<'_>) -> Outline {
     let variables = variables::resolve(&inputs, &mut problems);
     let (scope, mut unresolved) = scope::build(&inputs, &variables, &mut problems);
     let (_, mut renderer) = service::ports(&inputs, scope, &mut unresolved);
+    let has_live_values = live_values::offer_to_config(&inputs, &mut renderer);
     let inherited = inherit::of(&inputs, &mut problems);
     let config = config::render(&inputs, inherited.config, &mut renderer, &mut problems);
     let is_sound = |renderer: &Renderer| renderer.failures.is_empty() && problems.obstacles().next().is_none();
@@ -305,7 +359,7 @@ pub(crate) fn outline(resolved: &ResolvedComponent<'_>) -> Outline {
         return Outline::default();
     }
     let monitors = monitors::children(&inputs, &mut renderer).into_iter().map(|child| child.id.name.into()).collect();
-    Outline { config_hash: Some(config.hash()), monitors: is_sound(&renderer).then_some(monitors) }
+    Outline { config_hash: has_live_values.then(|| config.hash()), monitors: is_sound(&renderer).then_some(monitors) }
 }
 
 /// What is wrong with a Component whatever its Template, its Stack and the other Components are.

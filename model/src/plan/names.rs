@@ -75,7 +75,9 @@ pub(super) fn labels_of(child: &Id, owner: &Id) -> String {
 fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
     let taken = format!("it needs {child}, which exists and is someone else's");
     let rename = "choose another name for this Component";
-    if is_key || matches!(child.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume) {
+    if child.kind.is_custom() {
+        format!("{taken}; {rename}")
+    } else if is_key || matches!(child.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume) {
         let namespace = if child.kind.is_namespaced() { format!(" -n {}", child.namespace) } else { String::new() };
         let object = format!("{}/{}", child.kind.name().to_lowercase(), child.name);
         let command = format!("kubectl{namespace} label --overwrite {object} {}", labels_of(child, owner));
@@ -119,7 +121,12 @@ fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Optio
     match holder {
         Some(holder) if holder == resolved.id => None,
         // A name outside the namespace can only be this Component's, whatever the labels say.
-        Some(holder) if child.namespace == resolved.id.namespace => Some(taken(child, "belongs", &holder.name)),
+        Some(holder) if holder.namespace != resolved.id.namespace && child.kind.is_custom() => {
+            Some(taken(child, "belongs", &holder.qualified()))
+        }
+        Some(holder) if child.namespace == resolved.id.namespace || child.kind.is_custom() => {
+            Some(taken(child, "belongs", &holder.name))
+        }
         _ => Some(unlabelled(child, &resolved.id, is_key)),
     }
 }

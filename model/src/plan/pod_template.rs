@@ -16,7 +16,7 @@ use super::{
 use crate::{
     field::Renderer,
     labels,
-    template::pod_template::{CONFIG, containers},
+    template::pod_template::{CONFIG, Template, containers},
 };
 
 /// Stands for the HMAC of secret config, whose key only the controller has.
@@ -30,20 +30,28 @@ pub(super) fn render(
     key_env: Vec<EnvVar>,
     renderer: &mut Renderer,
 ) -> PodTemplateSpec {
-    let spec = match inputs.compiled.pod.spec.render(&renderer.scope, &mut renderer.budget) {
-        Ok(pod) => Some(wire(inputs, pod, config.delivery.as_ref(), key_env)),
-        Err(failures) => {
-            renderer.failures.extend(failures);
-            None
-        }
-    };
-    PodTemplateSpec { metadata: Some(metadata(inputs, config, config_hash, renderer)), spec }
+    let Some(template) = &inputs.compiled.pod else { return PodTemplateSpec::default() };
+    let rendered = template.spec.render_whole(&renderer.scope, &mut renderer.budget);
+    let rendered = rendered.map_err(|failures| renderer.failures.extend(failures));
+    let mut pod =
+        PodTemplateSpec { metadata: Some(metadata(inputs, template, config, config_hash, renderer)), spec: None };
+    if let Ok((spec, newer_fields)) = rendered {
+        pod.spec = Some(wire(inputs, spec, config.delivery.as_ref(), key_env));
+        newer_fields.attach_to(&mut pod);
+    }
+    pod
 }
 
-fn metadata(inputs: &Inputs<'_>, config: &Config, config_hash: &str, renderer: &mut Renderer) -> ObjectMeta {
-    let mut labels = renderer.map(&inputs.compiled.pod.labels);
+fn metadata(
+    inputs: &Inputs<'_>,
+    template: &Template,
+    config: &Config,
+    config_hash: &str,
+    renderer: &mut Renderer,
+) -> ObjectMeta {
+    let mut labels = renderer.map(&template.labels);
     labels.extend(ownership(inputs.id));
-    let mut annotations = renderer.map(&inputs.compiled.pod.annotations);
+    let mut annotations = renderer.map(&template.annotations);
     let hash = if config.is_secret() { HASH_PLACEHOLDER } else { config_hash };
     annotations.insert(labels::CONFIG_HASH.to_owned(), hash.to_owned());
     if let Some(file) = config.delivery.as_ref().and_then(|delivery| delivery.file.clone()) {

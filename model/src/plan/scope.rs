@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Inputs,
     dependencies::absent,
-    keys, service,
+    keys, outputs, service,
     variables::{self, Variables},
 };
 use crate::{
@@ -63,7 +63,7 @@ struct StackView<'a> {
     variables: &'a Strings,
 }
 
-/// What a variable of type `component` gives: names, never values.
+/// What a variable of type `component` gives: names and outputs, never the value of a key or of config.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct SiblingView<'a> {
@@ -71,6 +71,8 @@ struct SiblingView<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<u16>,
     keys: BTreeMap<&'a str, keys::Location>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    outputs: Strings,
 }
 
 /// All that template strings can read, but for the ports.
@@ -165,22 +167,41 @@ fn view(
         problems.invalid(at, format!("Component {target:?} uses Template {uses:?}; name one that uses {wanted:?}"));
         return None;
     }
-    let view = sibling_view(&resolved, followed);
+    let reads = || inputs.compiled_template.reads.iter().map(|(_, input)| input);
+    let with_outputs = reads().any(|input| may_read(input, &["Variables", variable, "Outputs"]));
+    let view = sibling_view(&resolved, with_outputs, followed);
     if *followed > MOST_FOLLOWED {
         let message = format!(
-            "the port of Component {target:?} is made from others' ports in a circle, or from more than the limit \
-             of {MOST_FOLLOWED}; give one of them a port of its own"
+            "the port or an output of Component {target:?} is made from others' in a circle, or from more than the limit \
+             of {MOST_FOLLOWED}; give one of them a value of its own"
         );
         problems.invalid(at, message);
     } else if view.is_none() {
         let message = format!("waits for Component {target:?}, which cannot be planned yet; see its status");
         problems.add(Cause::Waiting, at, message);
+    } else if let Some(view) = &view
+        && let Some(template) = &resolved.template
+    {
+        // A missing output must not count as false or empty, or a `condition` that reads it would delete a child.
+        let is_read = |name: &str| {
+            reads().any(|input| input.len() > 2 && may_read(input, &["Variables", variable, "Outputs", name]))
+        };
+        let mut declared = template.template.spec.outputs.keys();
+        if let Some(missing) = declared.find(|name| is_read(name) && view["Outputs"].get(name).is_none()) {
+            problems.add(Cause::Waiting, at, format!("waits for the output {missing:?} of Component {target:?}"));
+            return None;
+        }
     }
     view
 }
 
-/// Plans another Component just far enough to know its port.
-fn sibling_view(sibling: &ResolvedComponent<'_>, followed: &mut usize) -> Option<Value> {
+/// Whether an input is this path, a part of it, or something that holds it.
+fn may_read(input: &[String], path: &[&str]) -> bool {
+    input.iter().zip(path).all(|(read, step)| read == step)
+}
+
+/// Plans another Component just far enough to know its port, and if asked for, its outputs.
+fn sibling_view(sibling: &ResolvedComponent<'_>, with_outputs: bool, followed: &mut usize) -> Option<Value> {
     *followed += 1;
     if *followed > MOST_FOLLOWED || sibling.component.unreadable().is_some() {
         return None;
@@ -191,16 +212,24 @@ fn sibling_view(sibling: &ResolvedComponent<'_>, followed: &mut usize) -> Option
     let variables = variables::resolve(&inputs, &mut ignored);
     let mut views = BTreeMap::new();
     for (name, target) in targets(&inputs, &variables) {
-        if inputs.compiled.service.port_reads(name) {
+        let fixed_outputs = inputs.compiled.outputs.iter().filter(|output| with_outputs && !output.is_live());
+        let feeds_an_output =
+            fixed_outputs.flat_map(|output| output.value.inputs()).any(|input| may_read(input, &["Variables", name]));
+        if feeds_an_output || inputs.compiled.service.port_reads(name) {
             views.insert(name, view(&inputs, name, target, followed, &mut ignored));
         }
     }
-    let (scope, _) = assemble(&inputs, &variables, views, &mut ignored);
+    let (scope, mut unresolved) = assemble(&inputs, &variables, views, &mut ignored);
+    let mut outputs = Strings::new();
+    if with_outputs && !inputs.compiled.outputs.is_empty() {
+        let (_, mut renderer) = service::ports(&inputs, scope.clone(), &mut unresolved);
+        outputs = outputs::for_others(&inputs, &unresolved, &mut renderer);
+    }
     let mut renderer = Renderer::new(scope);
     let port = service::main_port(&inputs, &mut renderer);
     if !renderer.failures.is_empty() {
         return None;
     }
     let keys = inputs.template.keys.iter().map(|key| (key.name.as_str(), keys::locate(key, inputs.component)));
-    serde_json::to_value(SiblingView { name: &inputs.id.name, port, keys: keys.collect() }).ok()
+    serde_json::to_value(SiblingView { name: &inputs.id.name, port, keys: keys.collect(), outputs }).ok()
 }

@@ -14,7 +14,13 @@ pub(super) fn child(
     volumes: &[Volume],
     renderer: &mut Renderer,
     problems: &mut Problems,
-) -> Child {
+) -> Option<Child> {
+    if inputs.template.runtime.is_none() {
+        if inputs.component.spec.replicas.is_some() {
+            problems.invalid("spec.replicas", format!("{} runs no pods; remove it", inputs.template_id()));
+        }
+        return None;
+    }
     let kind = inputs.runtime.kind;
     let name = &inputs.id.name;
     if matches!(kind, WorkloadKind::StatefulSet | WorkloadKind::CronJob) && name.len() > LONGEST_WITH_SUFFIX {
@@ -28,13 +34,13 @@ pub(super) fn child(
         problems
             .invalid("spec.replicas", format!("{} runs a {kind:?}, which has none; remove it", inputs.template_id()));
     }
-    match kind {
+    Some(match kind {
         WorkloadKind::Deployment => deployment::child(inputs, pod, volumes.iter().any(Volume::single_writer)),
         WorkloadKind::StatefulSet => stateful_set::child(inputs, pod, volumes, problems),
         WorkloadKind::DaemonSet => daemon_set::child(inputs, pod),
         WorkloadKind::Job => job::child(inputs, name, pod, &inputs.runtime.job.clone().unwrap_or_default(), pod_hash),
         WorkloadKind::CronJob => job::cron_job(inputs, pod, pod_hash, renderer),
-    }
+    })
 }
 
 impl Plan {
@@ -50,7 +56,7 @@ impl Plan {
 
 /// Warns of a change of kind that leaves the Component without pods for a while.
 pub(super) fn check_change_of_kind(inputs: &Inputs<'_>, plan: &mut Plan) {
-    let kind = Kind::from(inputs.runtime.kind);
+    let Some(kind) = plan.workload().map(|workload| workload.id.kind) else { return };
     for old in inputs.observed.workloads(inputs.id) {
         if old.id.kind != kind && !plan.can_run_beside(old.id.kind) {
             let message = format!("{} is deleted before the {kind} is made, so no pod runs in between", old.id);

@@ -2,6 +2,7 @@
 //!
 //! Each topic has a file here for what is checked without a Component. The file of the same name in `plan` renders it.
 
+pub(crate) mod child_rules;
 mod compiled;
 pub(crate) mod config;
 mod disruption_budget;
@@ -9,27 +10,35 @@ pub(crate) mod hooks;
 pub(crate) mod host_path;
 pub(crate) mod ingress;
 mod keys;
+mod order;
+pub(crate) mod outputs;
 pub(crate) mod pod_checks;
 pub(crate) mod pod_template;
+pub(crate) mod rbac;
 mod release;
+pub(crate) mod resources;
 pub(crate) mod schedule;
 mod scope;
 pub(crate) mod service;
 mod service_account;
 pub(crate) mod storage;
+#[cfg(test)]
+mod tests;
 pub(crate) mod variables;
 mod workload;
 
 use std::collections::BTreeMap;
 
 pub(crate) use compiled::CompiledRuntime;
+use kube::core::GroupVersionKind;
 
 use crate::{
     Path, Problems,
-    api::{Stored, Template},
+    api::{Stored, Template, TemplateSpec},
     field::Compiler,
-    language::Shape,
+    language::{Pod, Shape},
     monitors::Monitors,
+    schemas::{Lookup, Schemas},
     syntax,
 };
 
@@ -42,6 +51,11 @@ pub struct CompiledTemplate {
     pub(crate) reads: Vec<(Path, Vec<String>)>,
     /// None if the problems refuse it.
     body: Option<Body>,
+    named_kinds: Vec<GroupVersionKind>,
+    /// What a cluster or a CRD had said of each of those kinds when this was compiled.
+    lookups: Vec<Option<Lookup>>,
+    /// Whether a cluster had yet to be asked about one of them, so that a refusal may not last.
+    pub(crate) awaits_schemas: bool,
 }
 
 #[derive(Debug)]
@@ -51,19 +65,29 @@ enum Body {
 }
 
 impl CompiledTemplate {
+    /// Compiles it against the schemas of the built-in kinds.
     pub fn compile(template: Template) -> Self {
-        if let Some(problem) = template.unreadable().cloned() {
-            return Self { template, problems: problem.into(), reads: Vec::new(), body: None };
-        }
+        Self::compile_with(template, &Schemas::default())
+    }
+
+    fn compile_with(template: Template, schemas: &Schemas) -> Self {
         let spec = &template.spec;
+        let named_kinds = named_kinds(spec);
+        let lookups = named_kinds.iter().map(|kind| schemas.told(kind).cloned()).collect();
+        let awaits_schemas = named_kinds.iter().any(|kind| schemas.awaits(kind));
+        if let Some(problem) = template.unreadable().cloned() {
+            let problems = problem.into();
+            return Self { template, problems, reads: Vec::new(), body: None, named_kinds, lookups, awaits_schemas };
+        }
         let mut compiler = Compiler::new(Shape::Fields(BTreeMap::new()), check_identity(&template));
         let body = match (&spec.runtime, &spec.release) {
-            (Some(runtime), None) => {
-                CompiledRuntime::compile(spec, runtime, &mut compiler).map(Box::new).map(Body::Runtime)
+            (_, None) if spec.is_for_components() => {
+                CompiledRuntime::compile(spec, schemas, &mut compiler).map(Box::new).map(Body::Runtime)
             }
             (None, Some(release)) => Some(Body::Release(release::compile(spec, release, &mut compiler))),
-            (None, None) => {
-                let message = "is missing; give `runtime` (for Components) or `release` (for Flux HelmReleases)";
+            (_, None) => {
+                let message =
+                    "is missing; give `runtime` or `resources` (for Components), or `release` (for Flux HelmReleases)";
                 compiler.problems.invalid("spec.runtime", message);
                 None
             }
@@ -74,7 +98,20 @@ impl CompiledTemplate {
         };
         let Compiler { problems, reads, .. } = compiler;
         let body = if problems.refuses() { None } else { body };
-        Self { template, problems, reads, body }
+        Self { template, problems, reads, body, named_kinds, lookups, awaits_schemas }
+    }
+
+    /// The kinds whose schemas it is checked against.
+    pub fn named_kinds(&self) -> &[GroupVersionKind] {
+        &self.named_kinds
+    }
+
+    /// The same Template compiled against these schemas, if that makes a difference.
+    pub(crate) fn recompile(&self, schemas: &Schemas) -> Option<Self> {
+        let kinds = self.named_kinds.iter();
+        let is_same = kinds.clone().zip(&self.lookups).all(|(kind, lookup)| schemas.told(kind) == lookup.as_ref())
+            && kinds.clone().any(|kind| schemas.awaits(kind)) == self.awaits_schemas;
+        if is_same { None } else { Some(Self::compile_with(self.template.clone(), schemas)) }
     }
 
     pub fn name(&self) -> &str {
@@ -94,6 +131,19 @@ impl CompiledTemplate {
     pub fn release(&self) -> Option<&Monitors> {
         if let Some(Body::Release(monitors)) = &self.body { Some(monitors) } else { None }
     }
+}
+
+fn named_kinds(spec: &TemplateSpec) -> Vec<GroupVersionKind> {
+    let mut kinds = Vec::new();
+    for kind in spec.resources.iter().filter_map(|resource| resources::kind_of(&resource.object).ok()) {
+        if !kinds.contains(&kind) && child_rules::check_kind(&kind).is_ok() {
+            kinds.push(kind);
+        }
+    }
+    if spec.runtime.as_ref().is_some_and(|runtime| Pod::needs_cluster_schema(&runtime.pod)) {
+        kinds.push(pod_template::kind());
+    }
+    kinds
 }
 
 fn check_identity(template: &Template) -> Problems {

@@ -1,6 +1,9 @@
 //! `runtime.pod`, with its labels and annotations.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{Container, PodSpec};
+use kube::core::GroupVersionKind;
 
 use super::pod_checks;
 use crate::{
@@ -8,6 +11,7 @@ use crate::{
     api::{Runtime, TemplateSpec},
     field::{Compiler, Fields},
     language::Pod,
+    schemas::{Lookup, Schemas},
 };
 
 /// The name of the volume that holds the config files.
@@ -21,12 +25,22 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub fn compile(template: &TemplateSpec, runtime: &Runtime, compiler: &mut Compiler) -> Option<Self> {
+    pub fn compile(
+        template: &TemplateSpec,
+        runtime: &Runtime,
+        schemas: &Schemas,
+        compiler: &mut Compiler,
+    ) -> Option<Self> {
         let at = Path::new("spec.runtime");
         pod_checks::check_template(template, runtime, &mut compiler.problems);
         let labels = compiler.labels(&at.field("labels"), &runtime.labels);
         let annotations = compiler.annotations(&at.field("annotations"), &runtime.annotations);
-        let spec = match Pod::compile(&runtime.pod, &at.field("pod"), &compiler.shape) {
+        let in_cluster = match schemas.told(&kind()) {
+            Some(Lookup::Served(pod)) if Pod::needs_cluster_schema(&runtime.pod) => pod.object.field("spec"),
+            _ => None,
+        };
+        let spec = match Pod::compile_for(in_cluster.map(Arc::as_ref), &runtime.pod, &at.field("pod"), &compiler.shape)
+        {
             Ok(spec) => spec,
             Err(problems) => {
                 compiler.problems.extend(problems);
@@ -36,6 +50,10 @@ impl Template {
         compiler.reads.extend(spec.inputs_at(&Path::default()).into_iter().map(|input| (at.field("pod"), input)));
         Some(Self { spec, labels, annotations })
     }
+}
+
+pub(super) fn kind() -> GroupVersionKind {
+    GroupVersionKind::gvk("", "v1", "Pod")
 }
 
 /// The containers and then the init containers, each with its place in the pod.

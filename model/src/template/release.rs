@@ -59,6 +59,8 @@ fn check(spec: &TemplateSpec, release: &Release, problems: &mut Problems) {
     let for_components = [
         ("spec.role", spec.role != Role::default()),
         ("spec.hooks", !spec.hooks.is_empty()),
+        ("spec.resources", !spec.resources.is_empty()),
+        ("spec.outputs", !spec.outputs.is_empty()),
         ("spec.version", spec.version.is_some()),
         ("spec.replaces", !spec.replaces.is_empty()),
         ("spec.variables", !spec.variables.is_empty()),

@@ -14,7 +14,12 @@ pub(super) fn shape(spec: &TemplateSpec) -> Shape {
         (VariableType::Array, Some(_)) => List(Box::new(Scalar)),
         (VariableType::Component, _) => {
             let key = fields([("Secret", Scalar), ("Key", Scalar)]);
-            fields([("Name", Scalar), ("Port", Scalar), ("Keys", Map(Box::new(key)))])
+            fields([
+                ("Name", Scalar),
+                ("Port", Scalar),
+                ("Keys", Map(Box::new(key))),
+                ("Outputs", Map(Box::new(Scalar))),
+            ])
         }
         _ => Scalar,
     };

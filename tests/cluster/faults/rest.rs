@@ -134,6 +134,7 @@ impl Reading {
             replica_sets: BTreeMap::new(),
             is_rewritten: &|_, _| false,
             exits: BTreeMap::new(),
+            located: BTreeMap::new(),
             now: jiff::Timestamp::now(),
             progress: &Progress::default(),
         };

@@ -16,5 +16,12 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                chart: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                chartRef: {type: object, x-kubernetes-preserve-unknown-fields: true}
+              x-kubernetes-validations:
+                - {rule: "!has(self.chart) || !has(self.chartRef)", message: only one of chart and chartRef may be set}
             status: {type: object, x-kubernetes-preserve-unknown-fields: true}

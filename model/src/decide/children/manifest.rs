@@ -6,8 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
+use sha2::{Digest, Sha256};
 
-use super::applied_fields::AppliedFields;
+use super::{applied_fields::AppliedFields, owned_fields::OwnedFields};
 use crate::{
     Id, Kind, Plan, ResolvedComponent,
     decide::{
@@ -15,6 +16,7 @@ use crate::{
         scale::{DesiredReplicas, Scale},
     },
     labels,
+    language::NewerFields,
     observed::{Fingerprint, LiveChild},
     plan::{Child, ChildRole},
     workload,
@@ -54,6 +56,9 @@ impl Manifest {
         } else {
             Self::new(child, owner.as_ref())
         };
+        if let (ChildRole::Resource, Some(digests)) = (child.role, digests) {
+            manifest.add_content_hash(digests.key);
+        }
         if let Some(category) = &plan.category {
             manifest.body["metadata"]["labels"][labels::CATEGORY] = category.as_str().into();
         }
@@ -106,8 +111,12 @@ impl Manifest {
     /// A child of any owner, with nothing but what is in `child`.
     pub fn new(child: &Child, owner: Option<&OwnerReference>) -> Self {
         let mut body = serde_json::to_value(&child.object).unwrap_or_default();
-        let owner = if child.retained { None } else { owner };
+        // A cluster-scoped object cannot have a namespaced owner.
+        let owner = if child.retained || !child.id.kind.is_namespaced() { None } else { owner };
         let pod_template = workload::pod_template_pointer(child.id.kind);
+        if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer)) {
+            NewerFields::restore(pods);
+        }
         // The API server copies the name to this alias, and would bring a name that is dropped back from there.
         if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer))
             && let Some(account) = pods["spec"].get("serviceAccountName").cloned()
@@ -139,6 +148,19 @@ impl Manifest {
         self
     }
 
+    /// The hash tells whether the plan has changed since the last apply, whatever the server has made of the values.
+    fn add_content_hash(&mut self, key: &HashKey) {
+        let content = self.enforced.to_string();
+        let mut hash = hex::encode(Sha256::digest(&content));
+        if self.id.kind.built_in() == Some(Kind::Secret) {
+            hash = key.digest([content.as_bytes()]);
+        }
+        hash.truncate(32);
+        for object in [&mut self.body, &mut self.enforced] {
+            object["metadata"]["annotations"][labels::CONTENT] = hash.as_str().into();
+        }
+    }
+
     fn remove_annotation(&mut self, key: &str) {
         let Some(metadata) = self.body["metadata"].as_object_mut() else { return };
         let Some(Value::Object(annotations)) = metadata.get_mut("annotations") else { return };
@@ -168,7 +190,14 @@ impl Manifest {
             Some(_) => existing.owner == self.owner,
             None => !existing.owned_by_component,
         };
-        existing.managed && owned && existing.fields.holds(&self.enforced)
+        let holds = || match existing.resource() {
+            Some(live) => {
+                self.enforced["metadata"]["annotations"][labels::CONTENT] == *live.content_hash
+                    && OwnedFields { fields: live.applied_fields(), is_shared: existing.shared }.cover(&self.enforced)
+            }
+            None => existing.fields.holds(&self.enforced),
+        };
+        existing.managed && owned && holds()
     }
 
     /// The part of the body that is put back when it differs.
@@ -186,7 +215,9 @@ impl Manifest {
     /// is not about its pods, such as the replicas, and the labels and annotations that others gave the pods.
     pub fn replacement(planned: &Value, live: &Value) -> Option<Value> {
         let kind = Kind::of(planned["apiVersion"].as_str()?, planned["kind"].as_str()?);
-        if kind.is_some_and(Kind::is_volume) {
+        // What others have put in the `spec` of a resource may be all that ties it to its data.
+        let is_resource = planned["metadata"]["labels"].get(labels::RESOURCE).is_some();
+        if is_resource || kind.is_some_and(Kind::is_volume) {
             return None;
         }
         let mut spec = planned.get("spec")?.clone();

@@ -2,10 +2,11 @@
 
 mod applied_fields;
 mod manifest;
+mod owned_fields;
 mod ownership;
 mod prune;
 
 pub use manifest::{Digests, Manifest, apply_patch};
 pub use ownership::Takeover;
 pub use prune::{Cleanup, cleanup, obsolete};
-pub(super) use prune::{is_retained, replica_sets_left, taken_over};
+pub(super) use prune::{has_old_pods, is_retained, replica_sets_left, taken_over};

@@ -20,7 +20,8 @@ pub(crate) fn is_retained(child: &LiveChild) -> bool {
 
 /// The one rule for what Stackgate may delete without a Stack's `Delete` policy.
 fn is_disposable(child: &LiveChild, component: &Id) -> bool {
-    if child.id.namespace != component.namespace || !is_original(child, component) {
+    // The objects of resources go by the inventory.
+    if child.id.kind.is_custom() || child.id.namespace != component.namespace || !is_original(child, component) {
         return false;
     }
     // Data goes only on the word of its own record, so a claim or key that has lost its annotations stays.
@@ -42,7 +43,7 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
         (ChildRole::Config | ChildRole::HookConfig, _) | (_, Kind::WorkloadMonitor) => true,
         (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
         // These may have any name. One that was restored and has not been applied since is left alone.
-        (ChildRole::Storage | ChildRole::Hook(_), _) | (_, Kind::Custom(_)) => child.managed,
+        (ChildRole::Storage | ChildRole::Hook(_), _) => child.managed,
         (_, Kind::ConfigMap) => false,
         (_, Kind::Certificate) => suffix == Some("-tls"),
         (_, Kind::Service) => matches!(suffix, Some("" | "-peers")),
@@ -77,7 +78,7 @@ fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
     child.kind == Kind::Secret && (recorded || brought)
 }
 
-fn has_old_pods(component: &Id, observed: &dyn Observed) -> bool {
+pub(crate) fn has_old_pods(component: &Id, observed: &dyn Observed) -> bool {
     let workloads = observed.workloads(component);
     let is_updated =
         |child: &LiveChild| child.workload().is_some_and(|live| live.current && live.total == live.updated);

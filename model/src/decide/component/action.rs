@@ -58,6 +58,11 @@ pub enum Action {
         component: Arc<Component>,
         runs: String,
     },
+    /// Sets the Component's annotation `stackgate.dev/inventory`, or removes it.
+    RecordInventory {
+        component: Arc<Component>,
+        inventory: Option<String>,
+    },
     /// Lets this Component go.
     RemoveFinalizer(Id),
 }
@@ -78,6 +83,7 @@ pub enum Purpose {
     CopyKey,
     Delete,
     PrepareUpdate,
+    RecordInventory,
     RecordRuns,
     ReleaseJob,
     Reload,
@@ -116,6 +122,7 @@ impl Action {
                 (Id { name: name.as_str().into(), ..deployment.clone() }, Purpose::Delete)
             }
             Self::DeletePod { id, .. } | Self::RemoveFinalizer(id) => (id.clone(), Purpose::Delete),
+            Self::RecordInventory { component, .. } => (Kind::Component.id_of(&**component), Purpose::RecordInventory),
             Self::RecordRuns { component, .. } => (Kind::Component.id_of(&**component), Purpose::RecordRuns),
         }
     }

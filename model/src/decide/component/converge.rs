@@ -2,10 +2,12 @@
 //!
 //! The order is: new objects, `BeforeRollout` hooks, changes to objects, the workload, `AfterRollout` hooks, pruning.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{
-    Action, Inputs, KeyValue, Purpose, pods,
+    Action, Identity, Inputs, KeyValue, Purpose, inventory, pods,
     runs::{self, RunState, Way},
 };
 use crate::{
@@ -36,14 +38,23 @@ pub(super) struct Pass<'a> {
     pub resolved: &'a ResolvedComponent<'a>,
     pub plan: &'a Plan,
     pub inputs: &'a Inputs<'a>,
+    /// The objects that the Component's inventory has now.
+    pub inventory: BTreeSet<Identity>,
 }
 
 pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
-    let Pass { resolved, plan, inputs } = pass;
+    let Pass { resolved, plan, inputs, .. } = pass;
+    let actions = inputs.progress.pending(Vec::from_iter(inventory::record(pass)));
+    if !actions.is_empty() {
+        return Convergence { actions, ..Convergence::default() };
+    }
     let before = pass.next_hook(HookTime::BeforeRollout);
     let mut convergence = pass.children(before.is_some());
     if !convergence.actions.is_empty() {
         return convergence;
+    }
+    if let Some(waiting) = pass.workload_obstacle() {
+        return Convergence { held: Some(waiting), ..convergence };
     }
     if let Some((hook, state)) = before {
         let (actions, health) = pass.run_hook(hook, state);
@@ -70,11 +81,16 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
             actions.push(Action::Delete(child));
         }
     }
+    actions.extend(inventory::prune(pass).deletions);
     convergence.actions = inputs.progress.pending(actions);
     convergence
 }
 
 impl<'a> Pass<'a> {
+    pub fn new(resolved: &'a ResolvedComponent<'a>, plan: &'a Plan, inputs: &'a Inputs<'a>) -> Self {
+        Self { resolved, plan, inputs, inventory: inventory::recorded(resolved) }
+    }
+
     pub fn manifest(&self, child: &Child) -> Manifest {
         Manifest::of(child, self.plan, self.resolved, Some(&self.inputs.digests))
     }
@@ -89,13 +105,21 @@ impl<'a> Pass<'a> {
     fn children(&self, awaits_hook: bool) -> Convergence {
         let mut convergence = Convergence::default();
         let has_workload = self.resolved.workload().is_some();
+        let awaits_resources = self.workload_obstacle().is_some();
         for child in self.plan.children.iter().filter(|child| self.resolved.observed.serves(child.id.kind)) {
+            if child.role == ChildRole::Key && self.may_have_unseen_data() {
+                let waiting = "its keys wait until Stackgate can see whether retained resources exist";
+                convergence.held = Some(Reason::WaitingForDependency.reconciling(waiting));
+                break;
+            }
             let mut steps = self.steps(child);
             let changes_pods = child.role == ChildRole::Workload || (child.role == ChildRole::Config && has_workload);
             let is_new = self.resolved.observed.get(&child.id).is_none();
             // What the running pods read stays as it is until the hook has succeeded. A key never changes its value.
             let mut is_held =
                 awaits_hook && (changes_pods || (has_workload && !is_new && child.role != ChildRole::Key));
+            is_held |= awaits_resources && child.role == ChildRole::Workload;
+            is_held |= self.plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
             if !is_held && changes_pods && steps.iter().any(Action::is_change) {
                 convergence.held = convergence.held.or_else(|| self.roll_after());
                 is_held = convergence.held.is_some();
@@ -109,8 +133,9 @@ impl<'a> Pass<'a> {
             let mut steps = self.inputs.progress.pending(steps).into_iter();
             let Some(first) = steps.next() else { continue };
             convergence.actions.push(first);
-            // The child's next step has to see the result of this one. So do a key's copy, and pods that read the key.
-            if steps.next().is_some() || child.role == ChildRole::Key {
+            // The child's next step has to see the result of this one. So do a key's copy, and pods that read the child.
+            let is_read = child.role == ChildRole::Resource && self.plan.is_read_by_pods(&child.id);
+            if steps.next().is_some() || child.role == ChildRole::Key || is_read {
                 break;
             }
         }
@@ -145,6 +170,7 @@ impl<'a> Pass<'a> {
             {
                 Vec::new()
             }
+            ChildRole::Resource => Vec::from_iter(self.resource_step(child)),
             ChildRole::Workload => pods::steps(self, child, existing.as_ref()),
             _ => Vec::from_iter(self.apply(child)),
         };

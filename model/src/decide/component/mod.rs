@@ -7,13 +7,16 @@ mod action;
 mod converge;
 mod cron;
 mod data;
+mod inventory;
 mod pods;
+mod resources;
 mod runs;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -28,6 +31,7 @@ use super::{
     children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_left},
     readiness, reload,
 };
+pub use crate::inventory::Identity;
 use crate::{
     Cause, Id, Observed, Plan, Problems, ResolvedComponent,
     api::{ComponentStatus, Health, Reason, Stored},
@@ -37,6 +41,9 @@ use crate::{
 
 /// A refusal can rest on a far-off sibling, such as one in a cycle, whose changes do not wake this Component.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
+
+/// An object that is being deleted may be of a kind that is no longer watched.
+const POLL_DELETION: Duration = Duration::from_secs(3);
 
 /// What has to be read from the API server before [`next`] can decide.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -49,6 +56,18 @@ pub struct Reads {
     pub fresh: Vec<Id>,
     /// Jobs that have failed, each with its uid, for how their pods have ended.
     pub failed_jobs: Vec<(Id, String)>,
+    /// Objects of resources that the cache may lack. One that is planned has its id, and so its version.
+    pub resources: Vec<(Identity, Option<Id>)>,
+}
+
+/// What the API server has under the name of a resource's object.
+#[derive(Debug)]
+pub enum Located {
+    Absent,
+    Own(Arc<LiveChild>),
+    Foreign,
+    /// With why.
+    Unreadable(String),
 }
 
 /// What the controller knows besides the cache.
@@ -60,6 +79,8 @@ pub struct Inputs<'a> {
     pub is_rewritten: &'a (dyn Fn(&Manifest, &LiveChild) -> bool + Sync),
     /// For each failed Job of [`Reads`]: how its last pod has ended, if one is left to tell.
     pub exits: BTreeMap<Id, Option<String>>,
+    /// For each resource of [`Reads`].
+    pub located: BTreeMap<Identity, Located>,
     pub now: Timestamp,
     pub progress: &'a Progress,
 }
@@ -127,6 +148,7 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     let workload = resolved.workload();
     let mut reads = Reads::default();
     if resolved.component.terminating() {
+        reads.resources = inventory::to_locate(resolved, None);
         // An owner reference that was added a moment ago would take retained data with the workload.
         if workload.is_some_and(|workload| !workload.terminating) {
             let children = observed.children(&resolved.id);
@@ -145,6 +167,11 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     let is_yet_to_be_made = |id: &Id| plan.children.iter().any(|child| child.id == *id) && observed.get(id).is_none();
     reads.sources = reload::sources(plan).iter().map(|source| source.id.clone()).collect();
     reads.sources.retain(|id| !is_yet_to_be_made(id));
+    reads.resources = inventory::to_locate(resolved, Some(plan));
+    // The pods must roll only once when a resource that they read changes together with them.
+    for resource in plan.resources.iter().filter(|resource| plan.is_read_by_pods(&resource.id)) {
+        reads.fresh.extend(resource.id.kind.built_in().map(|kind| Id { kind, ..resource.id.clone() }));
+    }
     if plan.single_writer {
         reads.replica_sets = replica_sets_left(&resolved.id, observed);
     }
@@ -167,7 +194,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
         return Next::Perform(protection);
     }
     if resolved.component.terminating() {
-        return finalize(resolved, progress);
+        return finalize(resolved, inputs);
     }
     if namespace_is_terminating(resolved) {
         return Next::Nothing;
@@ -175,7 +202,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
 
     let only = |actions| Convergence { actions: progress.pending(actions), ..Convergence::default() };
     let Convergence { mut actions, held, unfinished } = match (planned, &progress.failure) {
-        (Ok(plan), None) => converge::to_plan(&Pass { resolved, plan, inputs }),
+        (Ok(plan), None) => converge::to_plan(&Pass::new(resolved, plan, inputs)),
         (Ok(_), Some(Failure::Transient(_))) => only(pods::resize_only(resolved)),
         // New pods could not start without a key that is lost, and the ones that run may hold its last copy.
         (Err(problems), _) if problems.iter().any(|p| matches!(p.cause, Cause::KeyLost | Cause::Conflict)) => {
@@ -221,14 +248,35 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
         }
     };
     if let Ok(plan) = planned
-        && (Pass { resolved, plan, inputs }).has_planned_pods()
+        && Pass::new(resolved, plan, inputs).has_planned_pods()
     {
         report.status = ComponentStatus { pod_hash: Some(plan.pod_hash()), ..readiness::base_status(resolved) };
+    }
+    if let Ok(plan) = planned {
+        add_resources(&Pass::new(resolved, plan, inputs), &mut report);
     }
     Next::Report(Box::new(report))
 }
 
-fn finalize(resolved: &ResolvedComponent<'_>, progress: &Progress) -> Next {
+/// A Component is Ready only when all of its resources are.
+fn add_resources(pass: &Pass<'_>, report: &mut Report) {
+    let resources = pass.resource_report();
+    if pass.inputs.progress.failure.is_none() && !report.health.is(Reason::Skipped) {
+        report.health = resources.overall(report.health.clone());
+    }
+    // No watch tells when someone else's object goes, or when a missing right is granted.
+    if pass.inputs.located.values().any(|located| matches!(located, Located::Unreadable(_))) || resources.has_conflict()
+    {
+        report.after = report.after.into_iter().chain([LOOK_AGAIN]).min();
+    } else if !report.skipped && inventory::prune(pass).is_under_way() {
+        report.after = report.after.into_iter().chain([POLL_DELETION]).min();
+    }
+    report.status.resources = resources.statuses;
+    report.status.outputs = pass.plan.outputs.clone();
+}
+
+fn finalize(resolved: &ResolvedComponent<'_>, inputs: &Inputs<'_>) -> Next {
+    let progress = inputs.progress;
     if !resolved.component.finalizers().iter().any(|finalizer| finalizer == labels::COMPONENT_FINALIZER) {
         return Next::Nothing;
     }
@@ -245,7 +293,24 @@ fn finalize(resolved: &ResolvedComponent<'_>, progress: &Progress) -> Next {
     if let Some(message) = &progress.contended {
         return report(Reason::Deleting.reconciling(message));
     }
-    let (actions, waiting) = match cleanup(resolved.component, resolved.observed) {
+    // Resources that come after the workload go before it. The others go once its pods have, and before the keys.
+    let cleanup = cleanup(resolved.component, resolved.observed);
+    let has_pods = match &cleanup {
+        Cleanup::Delete(children) => children.iter().any(|child| child.id.kind.is_workload()),
+        Cleanup::Wait { .. } => true,
+        Cleanup::Done => false,
+    };
+    let removal = inventory::tear_down(resolved, &inputs.located, has_pods);
+    if !removal.is_done() {
+        let health = Reason::Deleting.reconciling(removal.message());
+        let deletions = progress.pending(removal.deletions);
+        if !deletions.is_empty() {
+            return Next::Perform(deletions);
+        }
+        let status = readiness::status_of_last_plan(resolved);
+        return Next::Report(Box::new(Report { status, health, skipped: false, after: Some(POLL_DELETION) }));
+    }
+    let (actions, waiting) = match cleanup {
         Cleanup::Delete(children) => (children.into_iter().map(Action::Delete).collect(), None),
         Cleanup::Wait { what, strays } => {
             (strays.into_iter().map(|name| Action::delete_replica_set(&resolved.id, name)).collect(), Some(what))

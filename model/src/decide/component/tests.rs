@@ -57,6 +57,7 @@ impl Cluster {
                 replica_sets: BTreeMap::new(),
                 is_rewritten: &|_, _| false,
                 exits: BTreeMap::new(),
+                located: BTreeMap::new(),
                 now: Timestamp::UNIX_EPOCH,
                 progress: &progress,
             };

@@ -18,9 +18,11 @@ pub fn awaited(resolved: &ResolvedComponent<'_>) -> Vec<String> {
             awaited.push(format!("{name} (does not exist)"));
             continue;
         };
-        let health = current_health(&ResolvedComponent::new(&sibling, resolved.observed));
+        let other = ResolvedComponent::new(&sibling, resolved.observed);
+        let health = current_health(&other);
         let has_pods = sibling.status.as_ref().is_some_and(|status| status.ready_replicas > 0);
-        let needs_no_pods = health.is(Reason::Completed) || health.is(Reason::Scheduled);
+        let needs_no_pods =
+            health.is(Reason::Completed) || health.is(Reason::Scheduled) || other.workload_kind().is_none();
         if health.phase != Phase::Ready || !(has_pods || needs_no_pods) {
             awaited.push(format!("{name} ({})", health.reason));
         }

@@ -57,7 +57,7 @@ pub(super) fn unplanned_with_children(resolved: &ResolvedComponent<'_>, problems
     if resolved.workload().is_some() {
         health.message +=
             ". Meanwhile its children stay as they are, and one that is edited or deleted is not restored";
-    } else if has_run {
+    } else if has_run && resolved.template.as_ref().is_none_or(|compiled| compiled.template.spec.resources.is_empty()) {
         let kind = resolved.workload_kind().unwrap_or(Kind::Deployment);
         health.message = format!("{}. It has no {kind}, and none is made meanwhile", health.message);
     }
@@ -70,6 +70,8 @@ pub fn applied(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
     let mut children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
     // A Job that has finished may be cleaned up at any time.
     children.retain(|child| child.id.kind != Kind::Job);
+    // Resources are judged apart, since some of them wait for this.
+    children.retain(|child| !child.id.kind.is_custom());
     if let Some(terminating) = children.iter().find(|child| child.terminating) {
         return Reason::Progressing.reconciling(held(&terminating.id, &terminating.finalizers));
     }
@@ -247,6 +249,8 @@ pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
         ready_replicas: workload.map_or(0, |workload| workload.ready),
         selector: Some(format!("{}={}", labels::COMPONENT, resolved.id.name)),
         pod_hash: resolved.component.status.as_ref().and_then(|last| last.pod_hash.clone()),
+        resources: resolved.component.status.as_ref().map(|last| last.resources.clone()).unwrap_or_default(),
+        outputs: resolved.component.status.as_ref().map(|last| last.outputs.clone()).unwrap_or_default(),
         ..resolved.input_versions()
     }
 }

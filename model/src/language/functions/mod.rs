@@ -3,6 +3,7 @@
 //! Go's built-ins are here too, since `gotmpl`'s own count nothing and put values into their errors.
 
 mod collections;
+mod conditions;
 mod json;
 mod logic;
 mod numbers;
@@ -119,6 +120,7 @@ pub(super) static ALL: &[Function] = &[
     Function { lenient: 0..1, ..strict("hasKey", 2, 2, collections::has_key) },
     lenient("dig", 3, MANY, collections::dig),
     lenient("merge", 1, MANY, collections::merge),
+    Function { lenient: 1..2, ..strict("condition", 2, 2, conditions::condition) },
 ];
 
 impl Function {

@@ -1,8 +1,10 @@
 //! Gives a value the type of its field.
 
+use std::sync::{Arc, LazyLock};
+
 use serde_json::{Map, Value as Json};
 
-use super::schema::{Object, Type};
+use super::types::{Object, Type};
 use crate::language::expansion::escape;
 use crate::language::scope::whole;
 use crate::problem::Path;
@@ -11,6 +13,8 @@ use crate::syntax;
 use crate::wording::{quoted, suggest};
 
 pub(super) const REQUIRED: &str = "this field is required; set it";
+
+static ANY: LazyLock<Arc<Type>> = LazyLock::new(|| Type::Any.into());
 
 impl Type {
     /// Reads text as a scalar of this type.
@@ -23,7 +27,22 @@ impl Type {
             })
         };
         match self {
-            Self::String | Self::Expanded => Ok(text.into()),
+            Self::String | Self::Expanded | Self::Any => Ok(text.into()),
+            // The API server takes an empty string for a field that is not set.
+            Self::Enum(values) if text.is_empty() || values.contains(&text) => Ok(text.into()),
+            Self::Enum(values) => Err(format!(
+                "the field has no value {}; {}",
+                quoted(&text),
+                suggest(&text, values.iter().map(String::as_str))
+            )),
+            Self::Number => match text.trim().parse::<serde_json::Number>() {
+                Ok(number) => Ok(number.into()),
+                Err(_) => Err(format!("{} is not a number; use one like 0.5", quoted(&text))),
+            },
+            Self::IntOrText => match text.parse::<i64>() {
+                Ok(number) if number.to_string() == text => Ok(number.into()),
+                _ => Ok(text.into()),
+            },
             Self::Image => syntax::image(&text).map(|()| text.into()),
             Self::IntOrString if text.trim().is_empty() => Err(self.mismatch("an empty string")),
             Self::IntOrString if text.trim().parse::<i128>().is_err() => Ok(text.into()),
@@ -46,7 +65,8 @@ impl Type {
     /// Reads a value that is no string, and no list or map that fits.
     pub(super) fn read_other(&self, value: &Json) -> Result<Json, String> {
         match (self, value) {
-            (Self::IntOrString, Json::Bool(_)) => Err(self.mismatch("a boolean")),
+            (Self::Any, _) => Ok(value.clone()),
+            (Self::IntOrString | Self::IntOrText, Json::Bool(_)) => Err(self.mismatch("a boolean")),
             (_, Json::Bool(flag)) if self.is_scalar() => self.read(flag.to_string()),
             (_, Json::Number(number)) if self.is_scalar() => match number.as_f64().filter(|_| number.is_f64()) {
                 Some(float) if whole(float).is_none() && matches!(self, Self::IntOrString) => {
@@ -67,13 +87,25 @@ impl Type {
     }
 
     /// The type of an entry of this map or object.
-    pub(super) fn entry(&self, key: &str) -> Result<&Self, String> {
+    pub(super) fn entry(&self, key: &str) -> Result<&Arc<Self>, String> {
         match self {
-            Self::Object(Object { fields, .. }) => fields
-                .get(key)
-                .ok_or_else(|| format!("there is no such field; {}", suggest(key, fields.keys().map(String::as_str)))),
+            Self::Object(Object { fields, open, .. }) => match fields.get(key) {
+                Some(field) => Ok(field),
+                None if *open => Ok(&ANY),
+                None => Err(format!("there is no such field; {}", suggest(key, fields.keys().map(String::as_str)))),
+            },
             Self::Map(entry) => Ok(entry),
+            Self::Any => Ok(&ANY),
             _ => Err(self.mismatch("a map")),
+        }
+    }
+
+    /// The type of the items, if this may be a list.
+    pub(super) fn item(&self) -> Option<&Arc<Self>> {
+        match self {
+            Self::List(item) => Some(item),
+            Self::Any => Some(&ANY),
+            _ => None,
         }
     }
 
