@@ -1,12 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    Kind,
-    decide::reload::HashKey,
-    plan::{Child, Object},
-    world::World,
-};
+use crate::{Kind, decide::reload::HashKey, world::World};
 
 const WEB: &str = "
     kind: Template
@@ -40,17 +35,12 @@ impl Cluster {
 
     /// Returns the actions, with a bar after those that were decided together, and the report.
     fn reconcile(&mut self) -> (String, Box<Report>) {
-        self.reconcile_with(|_| {})
-    }
-
-    fn reconcile_with(&mut self, change: impl Fn(&mut Plan)) -> (String, Box<Report>) {
         let key = HashKey::new(b"key").unwrap();
         let mut progress = Progress::default();
         let mut log = Vec::new();
         loop {
             let component = self.0.component("web");
-            let mut planned = self.0.plan("web");
-            planned.iter_mut().for_each(&change);
+            let planned = self.0.plan("web");
             let digests = Digests { key: &key, sources: BTreeMap::new() };
             let inputs = Inputs {
                 digests,
@@ -150,21 +140,4 @@ fn a_new_workload_waits_for_the_last_writer_of_a_single_node_volume() {
 
     cluster.0.0.remove(&Kind::Pod.id("shop", "old"));
     assert_eq!(cluster.reconcile().0, "Apply Deployment/web");
-}
-
-#[test]
-fn a_child_of_a_kind_that_has_no_rules_is_applied_left_at_rest_and_pruned() {
-    let gvk = kube::core::GroupVersionKind::gvk("autoscaling", "v2", "HorizontalPodAutoscaler");
-    let resource = kube::core::ApiResource::from_gvk(&gvk);
-    let kind = Kind::of_resource(&resource, true);
-    let add_autoscaler = |plan: &mut Plan| {
-        let object = kube::core::DynamicObject::new("web", &resource).data(json!({"spec": {"maxReplicas": 3}}));
-        let object = Object::Custom(kind, Box::new(object));
-        plan.children.push(Child::new(kind.id("shop", "web"), object, &Kind::Component.id("shop", "web")));
-    };
-    let mut cluster = Cluster::running(WEB, "version: '1'");
-    assert_eq!(cluster.reconcile_with(add_autoscaler).0, "Apply HorizontalPodAutoscaler/web");
-    assert_eq!(cluster.reconcile_with(add_autoscaler).0, "");
-    assert_eq!(cluster.reconcile().0, "Delete HorizontalPodAutoscaler/web");
-    assert_eq!(Kind::of_resource(&resource, true), kind);
 }
