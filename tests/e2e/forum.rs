@@ -115,8 +115,9 @@ fn a_release_migrates_once_and_no_pod_moves_before_that_has_succeeded() {
     assert_eq!(events(&ns, 4), FIRST_EVENTS);
     let before = pod_templates(&ns);
 
-    // A long transaction holds the migration up until the test ends it.
-    exec(&ns, "db", "psql -c 'LOCK posts; SELECT pg_sleep(3600)' >/dev/null 2>&1 &");
+    // A long transaction holds the migration up until the test ends it. The server is process 1, and would take an
+    // orphan that ends with an error for a crash of its own.
+    exec(&ns, "db", "(psql -c 'LOCK posts; SELECT pg_sleep(3600)' || true) >/dev/null 2>&1 &");
     let sessions = |event: &str| sql(&ns, &format!("SELECT pid FROM pg_stat_activity WHERE wait_event = '{event}'"));
     let blocker = eventually("the lock to be taken", || sessions("PgSleep"), |pids| pids.len() == 1).remove(0);
     release(&ns, "3.2");
