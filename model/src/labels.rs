@@ -63,6 +63,10 @@ pub const RESOURCE: &str = "stackgate.dev/resource";
 pub(crate) const CONTENT: &str = "stackgate.dev/content";
 /// On a Component: the objects that its resources have made.
 pub const INVENTORY: &str = "stackgate.dev/inventory";
+/// On a Component: the uids of the objects that it may adopt, and a signature.
+pub const ADOPTABLE: &str = "stackgate.dev/adoptable";
+/// On an adopted child: what it keeps from before, such as its selector.
+pub(crate) const ADOPTED: &str = "stackgate.dev/adopted";
 /// With the value `true`, on a ClusterRole whose rules Stackgate is to have.
 pub const AGGREGATE: &str = "stackgate.dev/aggregate-to-controller";
 /// On an owned namespace: the keys of the labels that its Stack put there.

@@ -12,14 +12,14 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::json;
-use stackgate_model::{Kind, labels};
+use stackgate_model::{Kind, decide::reload::HashKey, labels};
 use tracing::warn;
 
 use super::{Caches, Change};
 use crate::{install, output::causes};
 
-pub const SECRET: &str = "stackgate-hash-key";
-pub const ENTRY: &str = "key";
+pub const SECRET: &str = HashKey::SECRET;
+pub const ENTRY: &str = HashKey::ENTRY;
 
 pub struct Keeper {
     secrets: Api<Secret>,

@@ -22,7 +22,7 @@ use stackgate_model::{
     plan::plan_after,
 };
 
-use super::{Context, api::Error, children::Children, keys, queue::Next};
+use super::{Context, adoption, api::Error, children::Children, keys, queue::Next};
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let Some(component) = context.observed().component(id) else {
@@ -47,8 +47,14 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
         pass.note(updated, None)?;
     }
 
+    let mut unadopted = None;
+    let adopted = adoption::adopt(context, &resolved).await.map(|problems| unadopted = problems);
+    pass.note(adopted, None)?;
     let report = loop {
-        let planned = plan_after(None, &resolved);
+        let planned = match &unadopted {
+            Some(problems) => Err(problems.clone()),
+            None => plan_after(None, &resolved),
+        };
         let Observation { digests, replica_sets, exits, located } = pass.observe(&planned).await?;
         pass.children.api = context.api.with_intent(intent(&resolved, planned.as_ref().ok(), &digests));
         let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);

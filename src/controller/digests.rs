@@ -52,14 +52,8 @@ impl Digests {
 }
 
 async fn load_key(api: &Api, id: &Id) -> Result<HashKey, Error> {
-    if let Some(content) = api.content(id).await?
-        && let Some(key) = content.entries.get(hash_key::ENTRY)
-        && !key.is_empty()
-        && let Some(key) = HashKey::new(key)
-    {
-        return Ok(key);
-    }
-    Err(Error::failed("use", id, &"it holds no key"))
+    let key = api.content(id).await?.and_then(|secret| HashKey::from_secret(&secret));
+    key.ok_or_else(|| Error::failed("use", id, &"it holds no key"))
 }
 
 impl Context {

@@ -1,6 +1,7 @@
 //! The controllers, which run on the leader. Each observes the cache, asks the model what follows, writes that
 //! through [`api`], and reports.
 
+mod adoption;
 mod api;
 mod children;
 mod component;

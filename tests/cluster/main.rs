@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod admission;
+mod adoption;
 mod agreement;
 mod certificates;
 mod check;

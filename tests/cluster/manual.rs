@@ -33,6 +33,10 @@ fn completed(page: &str, excerpt: &Value) -> Vec<Value> {
             object("Template", "zones", "release: {chart: zones, defaults: {zones: {}}}"),
             &json!({"spec": {"monitors": excerpt}}).to_string(),
         )],
+        "adoption.md" => {
+            let spec = yaml("{keys: [{name: admin}], storage: [{name: data, size: 1Gi, mountPath: /data}]}");
+            in_use("claimed", &spec, &excerpt.to_string())
+        }
         "resources.md" if has("kind") => vec![excerpt.clone()],
         // The CRDs of most recipes are not here, so no Component of theirs could run.
         "resources.md" => {

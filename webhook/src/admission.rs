@@ -1,6 +1,6 @@
 //! Mutation and validation. Neither ever writes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::Client;
@@ -9,11 +9,14 @@ use stackgate_model::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     admission::{Edit, Judgement, judge, relax, schema_violation},
     api::{API_VERSION, Component, Stored},
+    decide::adoption,
+    labels,
     metadata::MetadataChanges,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
+    adoption::Adoption,
     discovery::Discovery,
     emptied, fresh, mutate,
     preflight::Outcome,
@@ -23,11 +26,14 @@ use crate::{
 /// An object before, if it existed, and after.
 type Change = (Id, Option<CachedObject>, CachedObject);
 
+#[derive(Clone)]
 pub struct Admission {
     pub(crate) client: Client,
     pub(crate) cache: Arc<dyn Observed>,
     pub(crate) preflight: bool,
     pub(crate) discovery: Discovery,
+    /// For one review: the objects that its Component will adopt, as they will be then.
+    pub(crate) assumed: BTreeMap<Id, Option<CachedObject>>,
     /// Impact checks that plan many Components take turns, so that they leave cores to the other reviews.
     pub(crate) planning: Arc<Semaphore>,
 }
@@ -36,7 +42,14 @@ impl Admission {
     pub fn new(client: Client, cache: Arc<dyn Observed>, preflight: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let discovery = Discovery::new(client.clone());
-        Self { client, cache, preflight, discovery, planning: Arc::new(Semaphore::new(cores.div_ceil(2))) }
+        Self {
+            client,
+            cache,
+            preflight,
+            discovery,
+            assumed: BTreeMap::new(),
+            planning: Arc::new(Semaphore::new(cores.div_ceil(2))),
+        }
     }
 
     /// Shares what a review learns of the cluster's schemas with whoever else has this.
@@ -66,7 +79,13 @@ impl Admission {
             let unknown = matches!(&object, CachedObject::Component(component) if observed.template(&component.spec.template).is_none());
             (MetadataChanges::of(&object, observed), unknown)
         };
-        let ((changes, _), _) = self.decide(share(request, 0.5), changes, |(_, unknown)| *unknown).await;
+        let ((mut changes, _), _) = self.decide(share(request, 0.5), changes, |(_, unknown)| *unknown).await;
+        if let CachedObject::Component(component) = &object {
+            let adoptable = self.adoption(request, component, share(request, 0.7)).await.annotation;
+            if adoptable.as_deref() != component.annotation(labels::ADOPTABLE) {
+                changes.annotations.push((labels::ADOPTABLE, adoptable));
+            }
+        }
         if let Some(metadata) = mutate::patch(json.get(), &changes) {
             patch.get_or_insert_default().0.extend(metadata.0);
         }
@@ -76,6 +95,13 @@ impl Admission {
     pub async fn validate(&self, request: &Request) -> Verdict {
         let edit = if request.kind.name == "Scale" { self.scaled(request).await } else { self.edited(request) };
         match edit {
+            Ok(Some((id, old, CachedObject::Component(new)))) if adoption::is_requested(&new) => {
+                let Adoption { assumed, problems, .. } = self.adoption(request, &new, share(request, 0.4)).await;
+                let adopting = Self { assumed, ..self.clone() };
+                let mut verdict = adopting.judge(request, id, old, CachedObject::Component(new)).await;
+                verdict.problems = problems.into_iter().chain(verdict.problems).collect();
+                verdict
+            }
             Ok(Some((id, old, new))) => self.judge(request, id, old, new).await,
             Ok(None) => Verdict::default(),
             Err(problem) => Problems::from(problem).into(),

@@ -5,14 +5,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Client, api::GetParams};
 use stackgate_model::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problem,
-    observed::{Install, Query},
+    observed::{Install, Overlay, Query},
+    schemas::Schemas,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -58,6 +59,10 @@ impl Observed for Fresh<'_> {
     fn serves(&self, kind: Kind) -> bool {
         self.cache.serves(kind)
     }
+
+    fn schemas(&self) -> Arc<Schemas> {
+        self.cache.schemas()
+    }
 }
 
 impl Admission {
@@ -68,7 +73,11 @@ impl Admission {
         decide: impl Fn(&dyn Observed) -> T,
         in_doubt: impl Fn(&T) -> bool,
     ) -> (T, Option<Problem>) {
-        let decision = decide(&*self.cache);
+        let decision = if self.assumed.is_empty() {
+            decide(&*self.cache)
+        } else {
+            decide(&Overlay { base: &*self.cache, changes: &self.assumed })
+        };
         if in_doubt(&decision) { self.decide_afresh(deadline, decide).await } else { (decision, None) }
     }
 
@@ -78,7 +87,7 @@ impl Admission {
         deadline: Instant,
         decide: impl Fn(&dyn Observed) -> T,
     ) -> (T, Option<Problem>) {
-        let mut fresh = Fresh { cache: &*self.cache, read: BTreeMap::new(), unread: Mutex::default() };
+        let mut fresh = Fresh { cache: &*self.cache, read: self.assumed.clone(), unread: Mutex::default() };
         loop {
             let decision = decide(&fresh);
             let unread = std::mem::take(fresh.unread.get_mut().unwrap_or_else(PoisonError::into_inner));

@@ -6,6 +6,7 @@
 
 mod access;
 pub mod admission;
+mod adoption;
 pub mod discovery;
 mod emptied;
 pub mod fresh;

@@ -85,7 +85,10 @@ impl Admission {
         let body = apply_patch(planned).map_err(kube::Error::SerdeError)?;
         let params = PatchParams::apply(labels::STACKGATE).dry_run();
         let outcome = self.patch(id, &params.clone().force(), &Patch::Apply(body)).await?;
-        if !matches!(&outcome, Outcome::Refused(remarks) if remarks.iter().any(|remark| !remark.field.is_empty())) {
+        let cannot_be_merged =
+            matches!(&outcome, Outcome::Refused(remarks) if remarks.iter().any(|remark| !remark.field.is_empty()));
+        // What an adopted object has of its own is removed, so a merge with it would not show what will run.
+        if !cannot_be_merged && !self.assumed.contains_key(id) {
             return Ok(outcome);
         }
         let Some(live) = fresh::get(&self.client, id).await? else { return Ok(outcome) };

@@ -628,6 +628,10 @@ spec:
                       type: string
                     description: Labels for the Service. Values are templates.
                     type: object
+                  serviceName:
+                    description: "For a StatefulSet: a headless Service of your own that names its pods, in place of `<name>-peers`. A template."
+                    nullable: true
+                    type: string
                   serviceType:
                     description: The Service's type, unless the Component gives one (default `ClusterIP`).
                     enum:
@@ -911,6 +915,11 @@ spec:
           spec:
             description: The Template to use, and the choices that it leaves open.
             properties:
+              adopt:
+                description: >-
+                  Whether it takes over running objects that have its children's names, and that
+                  you may change and delete.
+                type: boolean
               category:
                 description: "A label value that groups Components (default: the Template's)."
                 nullable: true
@@ -1012,6 +1021,12 @@ spec:
               storage:
                 additionalProperties:
                   properties:
+                    claimName:
+                      description: >-
+                        An existing claim to adopt for this volume, in place of `<component>-<volume>`.
+                        Keys then need a `secretRef`.
+                      nullable: true
+                      type: string
                     size:
                       description: The volume's size. It may grow if its StorageClass allows, and never shrinks.
                       x-kubernetes-preserve-unknown-fields: true

@@ -68,14 +68,21 @@ pub struct ComponentSpec {
     pub roll_after: Vec<String>,
     /// An Ingress to the Service's main port, if the Template's `runtime.expose` allows one.
     pub ingress: Option<IngressChoice>,
+    /// Whether it takes over running objects that have its children's names, and that you may change and delete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
     #[serde(skip)]
     pub unreadable: Unreadable,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct StorageChoice {
     /// The volume's size. It may grow if its StorageClass allows, and never shrinks.
     pub size: Option<Scalar>,
+    /// An existing claim to adopt for this volume, in place of `<component>-<volume>`. Keys then need a `secretRef`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -62,6 +62,7 @@ reasons! {
     ProgressDeadlineExceeded,
     StuckPodDeleted,
     ResourceNotReady,
+    Adopted,
 }
 
 impl Reason {

@@ -307,6 +307,9 @@ pub struct Runtime {
     pub after: Vec<String>,
     /// For a StatefulSet: whether pods start one after another (`OrderedReady`, the default) or all at once.
     pub pod_management_policy: Option<PodManagementPolicy>,
+    /// For a StatefulSet: a headless Service of your own that names its pods, in place of `<name>-peers`. A template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_name: Option<String>,
     /// For a Job or CronJob: the limits of a run.
     pub job: Option<JobSettings>,
     /// For a CronJob: when it runs, in cron format. A template.

@@ -1,5 +1,6 @@
 //! What the controllers do next, as pure functions of what they see.
 
+pub mod adoption;
 pub mod children;
 pub mod component;
 pub mod force;

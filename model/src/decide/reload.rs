@@ -19,6 +19,14 @@ use crate::{
 pub struct HashKey(Hmac<Sha256>);
 
 impl HashKey {
+    /// The Secret in Stackgate's namespace that holds it, and its entry there.
+    pub const SECRET: &str = "stackgate-hash-key";
+    pub const ENTRY: &str = "key";
+
+    pub fn from_secret(secret: &crate::observed::Content) -> Option<Self> {
+        Self::new(secret.entries.get(Self::ENTRY).filter(|key| !key.is_empty())?)
+    }
+
     pub fn new(key: &[u8]) -> Option<Self> {
         Hmac::new_from_slice(key).ok().map(Self)
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::VolumeNodeAffinity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fingerprint, Id, Install, Kind, LiveResource, Manager};
+use super::{Fingerprint, Id, Install, Kept, Kind, LiveResource, Manager};
 use crate::{
     api::{AccessMode, Stored, Strings, WorkloadMonitor},
     labels,
@@ -45,6 +45,8 @@ pub struct LiveChild {
     pub terminating: bool,
     pub finalizers: Vec<String>,
     pub record: Option<Box<Record>>,
+    /// Present if it was adopted.
+    pub kept: Option<Box<Kept>>,
     pub fields: Fingerprint,
     pub state: State,
 }
@@ -174,6 +176,7 @@ impl LiveChild {
             has_owners: !owners.is_empty(),
             applied: meta.annotation(labels::APPLIED).unwrap_or_default().to_owned(),
             record: meta.annotation(labels::RECORD).and_then(|record| serde_json::from_str(record).ok()),
+            kept: meta.annotation(labels::ADOPTED).and_then(|kept| serde_json::from_str(kept).ok()),
             category: meta.label(labels::CATEGORY).map(Box::from),
             managed,
             is_copy,

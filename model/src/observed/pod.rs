@@ -143,9 +143,8 @@ impl Metadata {
     /// The Component that the pod was made for, the kind of its workload unless the pod is a hook's, and the pod's
     /// owner. The labels alone do not tell, because a copy of the workload under another name gives its pods the same.
     fn maker(&self) -> Option<(&str, Option<Kind>, &Owner)> {
-        if self.labels.get(labels::MANAGED_BY)? != labels::STACKGATE {
-            return None;
-        }
+        // The value is not always ours, since an adopted workload may select its pods by this label.
+        self.labels.get(labels::MANAGED_BY)?;
         let mut owners = self.owner_references.iter();
         if let Some((component, hook)) = self.labels.get(labels::HOOK_OF).zip(self.labels.get(labels::HOOK)) {
             let job = owners.find(|owner| owner.kind == "Job" && owner.name == format!("{component}-{hook}"))?;

@@ -1,23 +1,31 @@
-//! What claims are called: `<component>-<volume>`, or in a StatefulSet `<volume>-<component>-<ordinal>`.
+//! What claims are called: `<component>-<volume>` or their `claimName`, and in a StatefulSet `<volume>-<component>-<ordinal>`.
 
 use std::collections::BTreeSet;
 
 use super::{Inputs, storage::Volume};
-use crate::{Id, Kind, Problems, observed::Query};
+use crate::{
+    Id, Kind, Problems,
+    api::{Component, Stored},
+    observed::Query,
+};
 
 /// Stackgate makes a StatefulSet's claims for at most so many pods.
 const MOST_PODS: i32 = 500;
 
-fn prefix(component: &Id, volume: &str) -> String {
-    format!("{volume}-{}-", component.name)
+fn prefix(component: &Component, volume: &str) -> String {
+    format!("{volume}-{}-", component.name())
 }
 
 /// The name of the only claim of a volume, or of its first pod's.
-pub(super) fn first(component: &Id, volume: &str, per_pod: bool) -> String {
-    if per_pod { prefix(component, volume) + "0" } else { format!("{}-{volume}", component.name) }
+pub(super) fn first(component: &Component, volume: &str, per_pod: bool) -> String {
+    if per_pod {
+        return prefix(component, volume) + "0";
+    }
+    let named = component.spec.storage.get(volume).and_then(|choice| choice.claim_name.clone());
+    named.unwrap_or_else(|| format!("{}-{volume}", component.name()))
 }
 
-pub(super) fn is_of(claim: &str, component: &Id, volume: &str, per_pod: bool) -> bool {
+pub(super) fn is_of(claim: &str, component: &Component, volume: &str, per_pod: bool) -> bool {
     if !per_pod {
         return claim == first(component, volume, false);
     }
@@ -30,7 +38,7 @@ pub(super) fn is_of(claim: &str, component: &Id, volume: &str, per_pod: bool) ->
 pub(super) fn all(inputs: &Inputs<'_>, volume: &Volume, problems: &mut Problems) -> BTreeSet<Id> {
     let claim = |name: &str| Kind::PersistentVolumeClaim.id(&inputs.id.namespace, name);
     if !volume.per_pod {
-        return [claim(&first(inputs.id, &volume.name, false))].into();
+        return [claim(&first(inputs.component, &volume.name, false))].into();
     }
     let replicas = inputs.component.spec.replicas;
     if let Some(replicas) = replicas.filter(|replicas| *replicas > MOST_PODS) {
@@ -38,11 +46,12 @@ pub(super) fn all(inputs: &Inputs<'_>, volume: &Volume, problems: &mut Problems)
     }
     let live = || inputs.resolved.workload()?.workload().map(|live| live.resume.unwrap_or(live.wanted));
     let pods = replicas.or_else(live).unwrap_or(1).min(MOST_PODS);
-    let prefix = prefix(inputs.id, &volume.name);
+    let prefix = prefix(inputs.component, &volume.name);
     let mut existing = inputs.observed.find(&Query::Prefixed(claim(&prefix)));
     // One that no pod wants and that is being deleted is not made again.
     existing.retain(|id| {
-        is_of(&id.name, inputs.id, &volume.name, true) && !inputs.observed.existing(id).is_some_and(|c| c.terminating)
+        is_of(&id.name, inputs.component, &volume.name, true)
+            && !inputs.observed.existing(id).is_some_and(|c| c.terminating)
     });
     (0..pods).map(|ordinal| claim(&format!("{prefix}{ordinal}"))).chain(existing).collect()
 }

@@ -67,8 +67,9 @@ impl ExistingData {
         let declared = resolved.template.as_ref().map(|compiled| &compiled.template.spec.storage[..]);
         let declared = declared.unwrap_or_default();
         let per_pod = resolved.workload_kind() == Some(Kind::StatefulSet);
-        let is_declared =
-            |id: &Id| declared.iter().any(|volume| claim_names::is_of(&id.name, &resolved.id, &volume.name, per_pod));
+        let is_declared = |id: &Id| {
+            declared.iter().any(|volume| claim_names::is_of(&id.name, resolved.component, &volume.name, per_pod))
+        };
         declared.iter().any(|volume| volume.retain)
             || has_retained_resource(resolved)
             || self.volumes().any(|(id, record)| record.retained && !is_declared(id))

@@ -211,6 +211,14 @@ pub(super) fn check_against_data(
     }
 }
 
+/// Whether the key's Secret is the Component's and holds a value.
+pub(super) fn has_own_value(inputs: &Inputs<'_>, generated: &GeneratedKey) -> bool {
+    inputs
+        .observed
+        .child(inputs.id, &generated.secret)
+        .is_some_and(|secret| secret.entry(generated.key.entry()).is_some())
+}
+
 /// Whether the key's Secret or its copy holds a value, or might.
 fn may_have_value(inputs: &Inputs<'_>, generated: &GeneratedKey) -> bool {
     [&generated.secret].into_iter().chain(&generated.copy).any(|id| match inputs.observed.child(inputs.id, id) {

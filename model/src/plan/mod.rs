@@ -4,6 +4,7 @@
 //! A step is a function of the [`Inputs`] and of earlier steps' results. It adds what it finds wrong to the
 //! `Problems`, or for a template string to the `Renderer`, and planning goes on so that all are reported at once.
 
+mod adopted;
 mod blame;
 mod borrowed_keys;
 mod certificate;
@@ -280,6 +281,9 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     }
     let (objects, resources) = resources::render(inputs, &instances, &live, &record, &mut renderer);
     children.extend(objects);
+    adopted::keep(inputs, &mut children, &mut problems);
+    adopted::check_claim_names(inputs, &volumes, &mut problems);
+    adopted::check_keys(inputs, &children, &keys, &mut problems);
     resources::check(inputs, &instances, &children, &mut problems);
 
     names::check(inputs.resolved, &children, &keys, &mut problems);

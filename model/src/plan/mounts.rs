@@ -45,7 +45,7 @@ pub(super) fn check(
         return;
     }
     for volume in volumes {
-        let claim = super::claim_names::first(inputs.id, &volume.name, volume.per_pod);
+        let claim = super::claim_names::first(inputs.component, &volume.name, volume.per_pod);
         let holders =
             [Kind::PersistentVolumeClaim.id(&inputs.id.namespace, &claim), host_path::id(inputs.id, &volume.name)];
         let Some(data) = holders.iter().find_map(|id| inputs.observed.child(inputs.id, id)) else { continue };

@@ -35,7 +35,7 @@ fn claims(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
         return template
             .storage
             .iter()
-            .any(|volume| claim_names::is_of(&child.name, &resolved.id, &volume.name, per_pod));
+            .any(|volume| claim_names::is_of(&child.name, resolved.component, &volume.name, per_pod));
     }
     if child.name == resolved.id.name {
         let has_port = template.runtime.as_ref().is_some_and(|runtime| runtime.port.is_some());
@@ -74,7 +74,10 @@ pub(super) fn labels_of(child: &Id, owner: &Id) -> String {
 /// labels were overwritten, so the removal of what may hold data or a key is never advised.
 fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
     let taken = format!("it needs {child}, which exists and is someone else's");
-    let rename = "choose another name for this Component";
+    let mut rename = "choose another name for this Component".to_owned();
+    if !is_key && !matches!(child.kind, Kind::Job | Kind::PersistentVolume | Kind::WorkloadMonitor | Kind::Secret) {
+        rename += ", or set spec.adopt to take it over";
+    }
     if child.kind.is_custom() {
         format!("{taken}; {rename}")
     } else if is_key || matches!(child.kind, Kind::PersistentVolumeClaim | Kind::PersistentVolume) {

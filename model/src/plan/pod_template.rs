@@ -11,6 +11,7 @@ use k8s_openapi::{
 use super::{
     Inputs,
     child::ownership,
+    claim_names,
     config::{Config, Delivery},
 };
 use crate::{
@@ -92,7 +93,9 @@ fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, config: Option<&Delivery>, key_en
         return pod;
     }
     for volume in &inputs.template.storage {
-        pod.volumes.get_or_insert_default().push(claim_volume(&volume.name, inputs.child_name(&volume.name)));
+        pod.volumes
+            .get_or_insert_default()
+            .push(claim_volume(&volume.name, claim_names::first(inputs.component, &volume.name, false)));
     }
     pod
 }

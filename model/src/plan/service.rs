@@ -91,7 +91,7 @@ pub(super) fn child(
 
 /// The headless Service by which the pods of a StatefulSet find each other, also before they are Ready.
 pub(super) fn peers(inputs: &Inputs<'_>, ports: &Ports) -> Option<Child> {
-    if !inputs.has_claims_per_pod() {
+    if !inputs.has_claims_per_pod() || inputs.compiled.service.governing.is_some() {
         return None;
     }
     let spec = ServiceSpec {

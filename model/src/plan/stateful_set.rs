@@ -14,11 +14,17 @@ use k8s_openapi::{
 };
 
 use super::{Child, Inputs, Object, child::ownership, claim, storage::Volume};
-use crate::{Cause, Id, Kind, Problems, api::StrategyType, observed::StatefulSetStatus};
+use crate::{Cause, Id, Kind, Problems, api::StrategyType, field::Renderer, observed::StatefulSetStatus};
 
 pub(super) const PEERS: &str = "peers";
 
-pub(super) fn child(inputs: &Inputs<'_>, pod: PodTemplateSpec, volumes: &[Volume], problems: &mut Problems) -> Child {
+pub(super) fn child(
+    inputs: &Inputs<'_>,
+    pod: PodTemplateSpec,
+    volumes: &[Volume],
+    renderer: &mut Renderer,
+    problems: &mut Problems,
+) -> Child {
     let id = Id { kind: Kind::StatefulSet, ..inputs.id.clone() };
     let policy = format!("{:?}", inputs.runtime.pod_management_policy.unwrap_or_default());
     let mut templates: Vec<_> = volumes.iter().map(|volume| claim_template(inputs, volume)).collect();
@@ -36,7 +42,10 @@ pub(super) fn child(inputs: &Inputs<'_>, pod: PodTemplateSpec, volumes: &[Volume
     });
     let spec = StatefulSetSpec {
         selector: inputs.label_selector(),
-        service_name: inputs.child_name(PEERS).into(),
+        service_name: renderer
+            .optional(inputs.compiled.service.governing.as_ref())
+            .unwrap_or_else(|| inputs.child_name(PEERS))
+            .into(),
         pod_management_policy: Some(policy),
         update_strategy: Some(StatefulSetUpdateStrategy {
             type_: Some(format!("{:?}", declared.type_)),

@@ -47,6 +47,9 @@ pub(super) fn check_sizes(component: &Component, problems: &mut Problems) {
         if let Some(given) = &choice.size {
             problems.check(at(name).field("size"), size(&given.0));
         }
+        if let Some(claim) = &choice.claim_name {
+            problems.check(at(name).field("claimName"), crate::syntax::subdomain(claim));
+        }
     }
 }
 
@@ -130,12 +133,13 @@ fn volume(
 /// Warns of each existing claim that the Template no longer declares, or no longer retains.
 pub(super) fn check_dropped(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData, problems: &mut Problems) {
     for (claim, record) in data.volumes().filter(|(id, _)| id.kind == Kind::PersistentVolumeClaim) {
-        let is_claim_of = |volume: &&Volume, per_pod| claim_names::is_of(&claim.name, inputs.id, &volume.name, per_pod);
+        let is_claim_of =
+            |volume: &&Volume, per_pod| claim_names::is_of(&claim.name, inputs.component, &volume.name, per_pod);
         if record.retained
             && let Some(volume) = volumes.iter().find(|volume| is_claim_of(volume, !volume.per_pod))
             && !has_moved(inputs, volume)
         {
-            let first = claim_names::first(inputs.id, &volume.name, volume.per_pod);
+            let first = claim_names::first(inputs.component, &volume.name, volume.per_pod);
             let message = format!(
                 "a {:?} would not mount {claim}, which holds the data, but a new claim {first:?}; keep the kind, or \
                  stop the pods, clone the data into a claim of that name with the labels {}, and apply this again",
@@ -157,6 +161,6 @@ pub(super) fn check_dropped(inputs: &Inputs<'_>, volumes: &[Volume], data: &Exis
 
 /// Whether the claim that the present kind mounts first exists, so that the data may have been moved there.
 fn has_moved(inputs: &Inputs<'_>, volume: &Volume) -> bool {
-    let first = claim_names::first(inputs.id, &volume.name, volume.per_pod);
+    let first = claim_names::first(inputs.component, &volume.name, volume.per_pod);
     inputs.observed.child(inputs.id, &Kind::PersistentVolumeClaim.id(&inputs.id.namespace, &first)).is_some()
 }

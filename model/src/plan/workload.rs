@@ -36,7 +36,7 @@ pub(super) fn child(
     }
     Some(match kind {
         WorkloadKind::Deployment => deployment::child(inputs, pod, volumes.iter().any(Volume::single_writer)),
-        WorkloadKind::StatefulSet => stateful_set::child(inputs, pod, volumes, problems),
+        WorkloadKind::StatefulSet => stateful_set::child(inputs, pod, volumes, renderer, problems),
         WorkloadKind::DaemonSet => daemon_set::child(inputs, pod),
         WorkloadKind::Job => job::child(inputs, name, pod, &inputs.runtime.job.clone().unwrap_or_default(), pod_hash),
         WorkloadKind::CronJob => job::cron_job(inputs, pod, pod_hash, renderer),

@@ -20,6 +20,8 @@ pub(crate) struct Template {
     pub extra: Vec<Port>,
     pub annotations: Fields,
     pub labels: Fields,
+    /// `runtime.serviceName`.
+    pub governing: Option<Field<String>>,
 }
 
 #[derive(Debug)]
@@ -89,6 +91,7 @@ impl Template {
         Self {
             main,
             extra,
+            governing: compiler.optional(at.field("serviceName"), runtime.service_name.as_ref(), governing),
             labels: compiler.labels(&at.field("serviceLabels"), &runtime.service_labels),
             annotations: compiler.annotations(&at.field("serviceAnnotations"), &runtime.service_annotations),
         }
@@ -142,6 +145,10 @@ fn target(text: &str) -> Result<IntOrString, String> {
     } else {
         syntax::port_name(text).map(|()| IntOrString::String(text.to_owned()))
     }
+}
+
+fn governing(text: &str) -> Result<String, String> {
+    syntax::dns_label(text).map(|()| text.to_owned())
 }
 
 fn app_protocol(text: &str) -> Result<String, String> {

@@ -45,7 +45,7 @@ pub(super) fn at_least(least: i64, value: Option<impl Into<i64>>, at: Path, prob
 }
 
 fn check_fields(runtime: &Runtime, at: &Path, problems: &mut Problems) {
-    let fields: [(&str, bool, &[WorkloadKind]); 15] = [
+    let fields: [(&str, bool, &[WorkloadKind]); 16] = [
         ("port", runtime.port.is_some(), LONG_RUNNING),
         ("portName", runtime.port_name.is_some(), LONG_RUNNING),
         ("expose", !runtime.expose.is_empty(), LONG_RUNNING),
@@ -56,6 +56,7 @@ fn check_fields(runtime: &Runtime, at: &Path, problems: &mut Problems) {
         ("strategy", runtime.strategy.is_some(), LONG_RUNNING),
         ("disruptionBudget", runtime.disruption_budget.is_some(), &[Deployment, StatefulSet]),
         ("podManagementPolicy", runtime.pod_management_policy.is_some(), &[StatefulSet]),
+        ("serviceName", runtime.service_name.is_some(), &[StatefulSet]),
         ("job", runtime.job.is_some(), &[Job, CronJob]),
         ("schedule", runtime.schedule.is_some(), &[CronJob]),
         ("timeZone", runtime.time_zone.is_some(), &[CronJob]),

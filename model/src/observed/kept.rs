@@ -1,0 +1,62 @@
+//! What an adopted object keeps from before. It carries this in an annotation, so that it lasts as long as the object.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Kind;
+use crate::api::Strings;
+
+/// Stored with users' objects: fields may be added, and never change their meaning.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Kept {
+    /// A workload's selector, which Kubernetes lets nobody change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) selector: Option<LabelSelector>,
+    /// The labels by which a workload or Service finds the pods that run, and so must find the new ones.
+    #[serde(skip_serializing_if = "Strings::is_empty")]
+    pub(crate) pod_labels: Strings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) service_name: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ports: Vec<KeptPort>,
+}
+
+/// Traffic stops for a moment when a port is renamed, and for good when it gets another node port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct KeptPort {
+    pub port: i32,
+    pub protocol: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_port: Option<i32>,
+}
+
+impl Kept {
+    pub(crate) fn of(kind: Kind, object: &Value) -> Self {
+        let spec = &object["spec"];
+        match kind {
+            Kind::Service => Self {
+                pod_labels: Strings::deserialize(&spec["selector"]).unwrap_or_default(),
+                ports: Vec::deserialize(&spec["ports"]).unwrap_or_default(),
+                ..Self::default()
+            },
+            Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
+                let selector = LabelSelector::deserialize(&spec["selector"]).unwrap_or_default();
+                let is_selected = |key: &String| {
+                    selector.match_labels.as_ref().is_some_and(|labels| labels.contains_key(key))
+                        || selector.match_expressions.iter().flatten().any(|expression| expression.key == *key)
+                };
+                let mut pod_labels = Strings::deserialize(&spec["template"]["metadata"]["labels"]).unwrap_or_default();
+                pod_labels.retain(|key, _| is_selected(key));
+                let service_name =
+                    (kind == Kind::StatefulSet).then(|| spec["serviceName"].as_str().unwrap_or_default().to_owned());
+                Self { selector: Some(selector), pod_labels, service_name, ports: Vec::new() }
+            }
+            _ => Self::default(),
+        }
+    }
+}

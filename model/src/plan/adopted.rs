@@ -1,0 +1,162 @@
+//! Children that ran before their Component did, and keep what their pods and clients rely on.
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+
+use super::{Child, ChildRole, GeneratedKey, Inputs, Object, keys, storage::at};
+use crate::{
+    Cause, Kind, Path, Problems,
+    api::Strings,
+    labels,
+    observed::{Kept, LiveChild},
+};
+
+/// Puts into the planned children what their adopted objects keep.
+pub(super) fn keep(inputs: &Inputs<'_>, children: &mut [Child], problems: &mut Problems) {
+    let mut pod_labels = Strings::new();
+    for child in children.iter_mut() {
+        let Some(existing) = inputs.observed.child(inputs.id, &child.id) else { continue };
+        let Some(kept) = existing.kept.as_deref() else { continue };
+        pod_labels.extend(kept.pod_labels.clone());
+        child.annotate([(labels::ADOPTED.to_owned(), serde_json::to_string(kept).unwrap_or_default())]);
+        keep_fields(inputs, &mut child.object, kept);
+        if !existing.managed {
+            warn_of_gaps(child, &existing, problems);
+        }
+    }
+    pod_labels.retain(|key, _| key == labels::MANAGED_BY || !labels::reserved(key));
+    if pod_labels.is_empty() {
+        return;
+    }
+    for child in children {
+        let Some(workload) = child.object.workload_mut() else { continue };
+        let labels = workload.pod_template_mut().metadata.get_or_insert_default().labels.get_or_insert_default();
+        if child.role == ChildRole::Workload {
+            labels.extend(pod_labels.clone());
+        } else {
+            // With these a hook's pod would be behind the Service.
+            labels.retain(|key, _| labels::reserved(key) || !pod_labels.contains_key(key));
+        }
+    }
+}
+
+fn keep_fields(inputs: &Inputs<'_>, object: &mut Object, kept: &Kept) {
+    match (object, kept.selector.clone()) {
+        (Object::Deployment(deployment), Some(selector)) => deployment.spec.get_or_insert_default().selector = selector,
+        (Object::DaemonSet(set), Some(selector)) => set.spec.get_or_insert_default().selector = selector,
+        (Object::StatefulSet(set), Some(selector)) => {
+            let spec = set.spec.get_or_insert_default();
+            spec.selector = selector;
+            spec.service_name = kept.service_name.clone().unwrap_or_default().into();
+        }
+        (Object::Service(service), _) => keep_service(inputs, service.spec.get_or_insert_default(), kept),
+        _ => {}
+    }
+}
+
+fn keep_service(inputs: &Inputs<'_>, service: &mut ServiceSpec, kept: &Kept) {
+    if !kept.pod_labels.is_empty() {
+        service.selector = Some(kept.pod_labels.clone());
+    }
+    let has_node_ports = service.type_.as_deref().is_some_and(|type_| type_ != "ClusterIP");
+    let Some(ports) = &mut service.ports else { return };
+    let names: Vec<Option<String>> = ports.iter().map(|port| port.name.clone()).collect();
+    for (index, port) in ports.iter_mut().enumerate() {
+        let mut before = kept.ports.iter();
+        let Some(before) = before.find(|old| old.port == port.port && port.protocol.as_ref() == Some(&old.protocol))
+        else {
+            continue;
+        };
+        if has_node_ports {
+            port.node_port = before.node_port;
+        }
+        // Only the main port can have a name that the Template has not chosen, and only a lone port can have none.
+        let is_free = if before.name.is_some() { !names.contains(&before.name) } else { names.len() == 1 };
+        if index == 0 && inputs.runtime.port_name.is_none() && is_free {
+            port.name.clone_from(&before.name);
+        }
+    }
+}
+
+/// Warns of what the first apply will do to the clients of an object that is being adopted.
+fn warn_of_gaps(child: &Child, existing: &LiveChild, problems: &mut Problems) {
+    let id = &child.id;
+    let message = match &child.object {
+        Object::Deployment(deployment) => {
+            let strategy = deployment.spec.as_ref().and_then(|spec| spec.strategy.as_ref()?.type_.as_deref());
+            if strategy != Some("Recreate") || existing.workload().is_some_and(|live| live.recreates) {
+                return;
+            }
+            format!(
+                "{id} will get the strategy Recreate, as for any single-node volume, so its pods stop before new ones start"
+            )
+        }
+        Object::Service(service) => {
+            let planned = service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default();
+            let remains = |port: i32, node_port: Option<i32>| {
+                planned.iter().any(|now| now.port == port && now.node_port == node_port)
+            };
+            let mut ports = existing.kept.iter().flat_map(|kept| &kept.ports);
+            let Some(lost) = ports.find(|old| !remains(old.port, old.node_port)) else { return };
+            format!(
+                "{id} will no longer serve port {} as it does; give the Template that port and `serviceType`",
+                lost.port
+            )
+        }
+        _ => return,
+    };
+    problems.add(Cause::Risk, "spec.adopt", message);
+}
+
+/// Data that was there before its Component was made with keys that Stackgate does not know.
+pub(super) fn check_keys(inputs: &Inputs<'_>, children: &[Child], generated: &[GeneratedKey], problems: &mut Problems) {
+    let is_named = |claim: &Child| {
+        inputs.component.spec.storage.values().any(|one| one.claim_name.as_deref() == Some(&claim.id.name))
+    };
+    let has_foreign_data = |claim: &&Child| match inputs.observed.child(inputs.id, &claim.id) {
+        Some(existing) => existing.record.is_none() && (existing.kept.is_some() || is_named(claim)),
+        None => is_named(claim),
+    };
+    let mut claims = children.iter().filter(|child| child.id.kind == Kind::PersistentVolumeClaim);
+    let Some(claim) = claims.find(has_foreign_data) else { return };
+    for key in generated.iter().filter(|key| !keys::has_own_value(inputs, key)) {
+        let at = Path::new("spec.keys").field(&key.key.name);
+        let message = format!(
+            "would be generated anew, and not open the data in {}; bring the present one with {at}.secretRef",
+            claim.id
+        );
+        problems.add(Cause::Storage, at, message);
+    }
+}
+
+/// Checks each `claimName` against its volume.
+pub(super) fn check_claim_names(inputs: &Inputs<'_>, volumes: &[super::storage::Volume], problems: &mut Problems) {
+    let mut taken = std::collections::BTreeSet::new();
+    for volume in volumes {
+        let claim = super::claim_names::first(inputs.component, &volume.name, volume.per_pod);
+        let is_named =
+            inputs.component.spec.storage.get(&volume.name).is_some_and(|choice| choice.claim_name.is_some());
+        let at = at(&volume.name).field("claimName");
+        if !taken.insert(claim.clone()) {
+            problems.add(Cause::Storage, at, format!("another volume has the claim {claim:?}; give each its own"));
+        } else if is_named && volume.per_pod {
+            let message =
+                format!("is not for a StatefulSet, whose pods have claims like {claim:?}; use `adopt` for those");
+            problems.add(Cause::Storage, at, message);
+        } else if is_named && volume.host_path {
+            problems.add(
+                Cause::Storage,
+                at,
+                "is not for a hostPath volume; remove it, or use a volume with a StorageClass",
+            );
+        } else if is_named
+            && inputs.observed.schemas().has_cluster()
+            && inputs.observed.get(&Kind::PersistentVolumeClaim.id(&inputs.id.namespace, &claim)).is_none()
+        {
+            problems.add(
+                Cause::Risk,
+                at,
+                format!("the claim {claim:?} does not exist, so an empty one is made; check the name"),
+            );
+        }
+    }
+}
