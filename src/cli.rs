@@ -32,6 +32,8 @@ enum Command {
     Render(crate::render::Args),
     /// Draw Stacks, Components and monitors as a tree, with what each waits for
     Status(crate::status::Args),
+    /// Follow, pause, resume or undo the rollout of a Template or VersionSet
+    Rollout(crate::rollout::Args),
     /// List a Template's inputs, and print a Component to start from
     Explain(crate::explain::Args),
     /// Export a cluster's API schemas, for gateways to read
@@ -48,6 +50,7 @@ impl Command {
             Self::Check(args) => crate::check::run(&args),
             Self::Render(args) => crate::render::run(&args),
             Self::Status(args) => crate::status::run(args).await,
+            Self::Rollout(args) => crate::rollout::run(args).await,
             Self::Explain(args) => crate::explain::run(args).await,
             Self::Schemas(args) => crate::schemas::run(args).await,
             Self::Completions { shell } => completions(shell),

@@ -15,6 +15,7 @@ mod manifests;
 mod output;
 mod proxy;
 mod render;
+mod rollout;
 mod schemas;
 mod serve;
 mod status;

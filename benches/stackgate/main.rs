@@ -1,6 +1,7 @@
 //! A release build on the real control plane, each figure beside its baseline. `docs/performance.md` has the method.
 //!
-//! Arguments choose among the parts `admission`, `scale`, `pods` and `resources`. `ROUNDS` sets how often each is repeated.
+//! Arguments choose among the parts `admission`, `scale`, `pods`, `resources` and `rollout`. `ROUNDS` sets how often
+//! each is repeated.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a measurement fails")]
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to three digits")]
@@ -11,6 +12,7 @@ mod figures;
 mod load;
 mod pods;
 mod resources;
+mod rollout;
 mod scale;
 
 use stackgate_harness::Setup;
@@ -32,9 +34,10 @@ fn main() {
         ("scale", scale::run),
         ("pods", pods::run),
         ("resources", resources::run),
+        ("rollout", rollout::run),
     ];
     if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
-        eprintln!("there is no part {unknown:?}; there are admission, scale, pods and resources");
+        eprintln!("there is no part {unknown:?}; there are admission, scale, pods, resources and rollout");
         std::process::exit(2);
     }
     figures::heading();

@@ -14,12 +14,12 @@ use crate::{
     setup,
 };
 
-const MANY: usize = 1000;
-const MOST: usize = 10_000;
+pub const MANY: usize = 1000;
+pub const MOST: usize = 10_000;
 const PER_NAMESPACE: usize = 100;
 
 /// The namespace and name of each Component.
-fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> {
+pub fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> {
     (0..count).map(|number| (format!("team-{:03}", number / PER_NAMESPACE), format!("app-{number:05}")))
 }
 
@@ -36,7 +36,7 @@ fn fill(cluster: &Environment, count: usize) {
 
 /// Waits until each Component's status is as wanted, and gives the moment when the last was seen to be. They are
 /// worked on in order, so only the last few are polled, and all are checked afterwards.
-fn wait_for_all(cluster: &Environment, count: usize, wanted: impl Fn(&Value) -> bool) -> Instant {
+pub fn wait_for_all(cluster: &Environment, count: usize, wanted: impl Fn(&Value) -> bool) -> Instant {
     for (namespace, name) in names(count).rev().take(20) {
         let (within, started) = (cluster.within(&namespace), Instant::now());
         while !wanted(&within.get(&format!("component/{name}"))["status"]) {
@@ -54,7 +54,7 @@ fn wait_for_all(cluster: &Environment, count: usize, wanted: impl Fn(&Value) -> 
 }
 
 /// A cluster with so many Components, which all say that they wait for their Template. With the idle peak memory.
-fn waiting(count: usize) -> (Environment, u64) {
+pub fn waiting(count: usize) -> (Environment, u64) {
     let cluster = setup().flag("--preflight=false").start();
     let idle = cluster.stackgate.peak_memory();
     fill(&cluster, count);

@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: Reconciling a {{ $labels.kind }} keeps failing. The leader's log says which, and why.
 
+      - alert: StackgateRolloutHalted
+        expr: max by (kind, name) (stackgate_rollout_halted) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $labels.kind }} {{ $labels.name }} has failed. `stackgate rollout status` says where.
+
       - alert: StackgateCertificateExpiring
         expr: stackgate_certificate_expiry_timestamp_seconds - time() < 24 * 3600
         for: 10m

@@ -99,6 +99,8 @@ kinds! {
     DaemonSet: "apps", "v1", "daemonsets", [Child, Workload];
     Job: "batch", "v1", "jobs", [Child, Workload, Batch];
     CronJob: "batch", "v1", "cronjobs", [Child, Workload, Batch];
+    TemplateRevision: GROUP, VERSION, "templaterevisions", [ClusterScoped];
+    VersionSetRevision: GROUP, VERSION, "versionsetrevisions", [ClusterScoped];
 }
 
 /// A kind as the API server's discovery describes it.
@@ -158,7 +160,7 @@ impl Kind {
 
     /// The kinds whose objects hold a Template's `spec`.
     pub(crate) fn with_templates() -> impl Iterator<Item = Self> {
-        [Self::Template].into_iter()
+        [Self::Template, Self::TemplateRevision].into_iter()
     }
 
     /// Whether a Component can have children of this kind.

@@ -69,6 +69,20 @@ pub const ADOPTABLE: &str = "stackgate.dev/adoptable";
 pub(crate) const ADOPTED: &str = "stackgate.dev/adopted";
 /// With the value `true`, on a ClusterRole whose rules Stackgate is to have.
 pub const AGGREGATE: &str = "stackgate.dev/aggregate-to-controller";
+/// On a Template or VersionSet: with the value [`PAUSED`], no Component moves to another revision.
+pub const ROLLOUT: &str = "stackgate.dev/rollout";
+pub const PAUSED: &str = "paused";
+/// On a Template or VersionSet: a new value approves the wave that waits, or tries a halted rollout again.
+pub const RESUME: &str = "stackgate.dev/resume";
+/// On a Template or VersionSet: its newest revision, and how far the rollout of that has got.
+pub(crate) const ROLLOUT_STATE: &str = "stackgate.dev/rollout-state";
+/// On a Component: its turn in the last staged rollout of its Template, and of its VersionSet.
+pub const TEMPLATE_ROLLOUT: &str = "stackgate.dev/template-rollout";
+pub const VERSION_SET_ROLLOUT: &str = "stackgate.dev/version-set-rollout";
+/// On a VersionSetRevision: the name of its VersionSet.
+pub(crate) const VERSION_SET: &str = "stackgate.dev/version-set";
+/// Copied from a Template or VersionSet to its revision, as Kubernetes does for a Deployment.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// On an owned namespace: the keys of the labels that its Stack put there.
 pub const NAMESPACE_LABELS: &str = "stackgate.dev/namespace-labels";
 

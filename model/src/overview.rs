@@ -13,6 +13,7 @@ use crate::{
     decide::readiness::current_health,
     labels,
     observed::Query,
+    resolved::revision::{pin, reported},
 };
 
 /// The reason of a Stack that the user may not read.
@@ -52,6 +53,17 @@ pub struct ComponentNode {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceNode>,
     pub monitors: Vec<MonitorNode>,
+    pub template_revision: Option<RevisionNode>,
+    pub version_set_revision: Option<RevisionNode>,
+}
+
+/// The revision of a Template or VersionSet that a Component runs.
+#[derive(Debug, Serialize)]
+pub struct RevisionNode {
+    pub number: i64,
+    /// None if the user may not read the Template or VersionSet.
+    pub newest: Option<i64>,
+    pub pinned: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -187,6 +199,11 @@ fn stack_health(stack: &Stack, components_ready: bool) -> Health {
 impl ComponentNode {
     fn of(component: &Component, observed: &dyn Observed, forbidden: &[Kind]) -> Self {
         let status = component.status.clone().unwrap_or_default();
+        let resolved = ResolvedComponent::new(component, observed);
+        let revision = |kind| {
+            let newest = resolved.revision_of(kind).map(|in_use| in_use.newest);
+            Some(RevisionNode { number: reported(component, kind)?, newest, pinned: pin(component, kind).is_some() })
+        };
         Self {
             name: component.name().to_owned(),
             template: component.spec.template.clone(),
@@ -199,6 +216,8 @@ impl ComponentNode {
             waits_for: Vec::new(),
             resources: status.resources.into_iter().map(ResourceNode::of).collect(),
             monitors: Vec::new(),
+            template_revision: revision(Kind::Template),
+            version_set_revision: revision(Kind::VersionSet),
         }
     }
 }
@@ -217,6 +236,13 @@ fn component_health(component: &Component, observed: &dyn Observed, forbidden: &
         if forbidden.contains(&Kind::Stack) || forbidden.contains(&Kind::VersionSet) {
             status.version_set_generation = None;
         }
+    }
+    // Without the revisions a pin cannot be looked up, so only the generations are compared.
+    if forbidden.contains(&Kind::TemplateRevision)
+        && component.spec.template_revision.is_some()
+        && let Some(status) = &mut component.status
+    {
+        status.template_revision = None;
     }
     let health = current_health(&ResolvedComponent::new(&component, observed));
     let is_reported = Health::of(component.conditions()).as_ref() == Some(&health);

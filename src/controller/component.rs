@@ -16,6 +16,7 @@ use stackgate_model::{
     decide::{
         children::{Digests, Manifest},
         component::{self as decide, Action, Failure, Identity, Inputs, KeyValue, Located, Progress, Purpose},
+        rollout,
     },
     labels,
     observed::{LiveChild, Query, last_exit},
@@ -37,7 +38,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
         }
         return Ok(Next::OnChange);
     };
-    let resolved = ResolvedComponent::new(&component, context.observed());
+    let resolved = rollout::resolve(&component, context.observed());
     let owns = |existing: &LiveChild| existing.component.as_ref() == Some(id);
     let children = Children { context, api: context.api.clone(), owns: &owns };
     let mut pass = Pass { children, resolved: &resolved, progress: Progress::default(), error: None, wait: None };
@@ -50,7 +51,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let mut unadopted = None;
     let adopted = adoption::adopt(context, &resolved).await.map(|problems| unadopted = problems);
     pass.note(adopted, None)?;
-    let report = loop {
+    let mut report = loop {
         let planned = match &unadopted {
             Some(problems) => Err(problems.clone()),
             None => plan_after(None, &resolved),
@@ -74,6 +75,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
             decide::Next::Nothing => return pass.end(None),
         }
     };
+    rollout::explain_staying(&resolved, &mut report.health);
     context.report(id, &*component, report.status, &report.health, report.skipped).await?;
     pass.end(report.after)
 }
@@ -85,6 +87,8 @@ fn intent(resolved: &ResolvedComponent<'_>, plan: Option<&Plan>, digests: &Diges
         plan.and_then(|plan| plan.live_hash(resolved)),
         resolved.component.uid(),
         resolved.component.generation(),
+        [labels::RERUN, labels::TEMPLATE_ROLLOUT, labels::VERSION_SET_ROLLOUT]
+            .map(|key| resolved.component.annotation(key)),
         resolved.template.as_ref().map(|compiled| compiled.template.generation()),
         resolved.stack.as_ref().map(|stack| stack.generation()),
         resolved.version_set.as_ref().map(|set| set.generation()),

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 use stackgate_model::{
     Kind,
-    api::{ConfigDigestStatus, Stored, WorkloadMonitor, WorkloadMonitorStatus},
+    api::{ConfigDigestStatus, Health, Phase, Reason, RolloutStatus, Stored, WorkloadMonitor, WorkloadMonitorStatus},
+    decide::rollout,
     observed::Query,
     wording::clip,
 };
@@ -20,6 +21,7 @@ pub(super) struct Gauges(pub Mutex<Weak<Context>>);
 type Sample = (Vec<(&'static str, String)>, i32);
 type OfMonitor = fn(&WorkloadMonitor, &WorkloadMonitorStatus) -> Option<i32>;
 type OfDigest = fn(&ConfigDigestStatus) -> i32;
+type OfRollout = fn(&RolloutStatus, &Health) -> i32;
 
 const MONITORS: [(&str, &str, OfMonitor); 5] = [
     ("replicas", "Pods that are expected", |monitor, _| monitor.spec.replicas),
@@ -34,6 +36,15 @@ const DIGESTS: [(&str, &str, OfDigest); 4] = [
     ("up_to_date", "Targets that have the digest", |status| status.up_to_date),
     ("in_flight", "Targets that were asked to upgrade and have not yet", |status| status.in_flight),
     ("failed", "Targets whose upgrade has failed", |status| status.failed),
+];
+
+const ROLLOUTS: [(&str, &str, OfRollout); 6] = [
+    ("components", "Components that take part in its rollouts", |status, _| status.total),
+    ("updated", "Components on the newest revision", |status, _| status.updated),
+    ("failed", "Components that have failed on the newest revision", |status, _| status.failed),
+    ("in_progress", "Whether Components are moving or soaking", |_, health| health.is(Reason::RollingOut).into()),
+    ("paused", "Whether it waits to be resumed", |_, health| health.is(Reason::RolloutPaused).into()),
+    ("halted", "Whether it has halted or was rolled back", |_, health| (health.phase == Phase::Stalled).into()),
 ];
 
 impl Collector for Gauges {
@@ -56,6 +67,16 @@ impl Collector for Gauges {
                 Some((vec![("name", id.name.to_string())], value(observed.config_digest(&id.name)?.status()?)))
             });
             gauge(&mut encoder, &format!("stackgate_config_digest_{name}"), help, samples)?;
+        }
+        let owners = [Kind::Template, Kind::VersionSet].map(|kind| observed.find(&Query::All(kind))).concat();
+        for (name, help, value) in ROLLOUTS {
+            let samples = owners.iter().filter_map(|id| {
+                let object = observed.get(id)?;
+                let reported = rollout::reported(&object)?;
+                let labels = vec![("kind", id.kind.name().to_owned()), ("name", id.name.to_string())];
+                Some((labels, value(reported.rollout?, &reported.health)))
+            });
+            gauge(&mut encoder, &format!("stackgate_rollout_{name}"), help, samples)?;
         }
         let problems = context.release_problems.reasons().into_iter().map(|(id, reason)| {
             (vec![("namespace", id.namespace.into()), ("name", id.name.into()), ("reason", reason.to_owned())], 1)

@@ -15,6 +15,7 @@ mod monitor;
 mod queue;
 mod release;
 mod report;
+mod rollout;
 mod stack;
 mod template;
 mod throttle;
@@ -42,7 +43,7 @@ const CONTROLLERS: &[(Kind, usize)] = &[
     (Kind::Component, 16),
     (Kind::Template, 2),
     (Kind::Stack, 4),
-    (Kind::VersionSet, 1),
+    (Kind::VersionSet, 2),
     (Kind::WorkloadMonitor, 8),
     (Kind::HelmRelease, 4),
     (Kind::ConfigDigest, 2),
@@ -55,6 +56,7 @@ struct Context {
     rewritten: children::Rewritten,
     release_problems: release::ReleaseProblems,
     bursts: config_digest::Bursts,
+    rollouts: rollout::Rollouts,
     /// For events, which do not go through [`Api`].
     client: Client,
     metrics: Metrics,
@@ -74,6 +76,7 @@ pub async fn run(client: Client, caches: Arc<Caches>, metrics: Metrics) {
         rewritten: children::Rewritten::default(),
         release_problems: release::ReleaseProblems::default(),
         bursts: config_digest::Bursts::default(),
+        rollouts: rollout::Rollouts::default(),
         client,
         api,
         caches,

@@ -1,18 +1,32 @@
-//! Templates: say who uses one, and hold it until they are gone.
+//! Templates: keep their revisions and roll them out, say who uses one, and hold it until they are gone.
 
 use std::time::Duration;
 
 use stackgate_model::{CachedObject, Id, api::Stored, decide, labels};
 
-use super::{Context, api::Error, queue::Next};
+use super::{
+    Context,
+    api::Error,
+    queue::Next,
+    rollout::{self, Round},
+};
 
 pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     let Some(compiled) = context.observed().template(&id.name) else { return Ok(Next::OnChange) };
     let template = &compiled.template;
-    context.update_metadata(id, template, &CachedObject::Template(compiled.clone())).await?;
-    if let Some((status, health)) = decide::template::status(&compiled, context.observed()) {
+    let object = CachedObject::Template(compiled.clone());
+    context.update_metadata(id, template, &object).await?;
+    if let Some((mut status, mut health)) = decide::template::status(&compiled, context.observed()) {
+        let mut round = Round::none();
+        if decide::template::gets_a_revision(&compiled) {
+            round = rollout::advance(context, id, object).await?;
+        }
+        round.decision.fill_template_status(&mut status);
+        if !template.terminating() {
+            health = round.decision.health.take().unwrap_or(health);
+        }
         context.report(id, template, status, &health, false).await?;
-        return Ok(Next::OnChange);
+        return round.end();
     }
     // A Component that was applied a moment ago may not be in the cache yet.
     if context.api.is_used(&id.name).await? {

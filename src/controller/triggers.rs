@@ -15,6 +15,7 @@ pub async fn run(context: &Context, queues: &Queues) {
     let observed = context.observed();
     queues.wake(CONTROLLERS.iter().flat_map(|(kind, _)| observed.find(&Query::All(*kind))));
     queues.wake(triggers::monitored_releases(observed));
+    queues.wake(triggers::with_held_jobs(observed));
     while let Some(change) = changes.recv().await {
         match change {
             Change::Served(kind) => queues.wake(triggers::on_served(kind, observed)),
@@ -24,6 +25,7 @@ pub async fn run(context: &Context, queues: &Queues) {
                     context.digests.forget(&id);
                     context.rewritten.forget(&id);
                     context.bursts.forget(&id);
+                    context.rollouts.forget(&id);
                 }
                 // The name of a monitor that has gone is free for the releases that were refused one.
                 if new.is_none() && id.kind == Kind::WorkloadMonitor {

@@ -19,6 +19,9 @@ const MUTATED_ON_UPDATE: &[&str] = &["configdigests", "versionsets", "workloadmo
 const VALIDATED: &[&str] =
     &["components", "components/scale", "configdigests", "stacks", "templates", "versionsets", "workloadmonitors"];
 
+/// The controller makes these, and must be able to while no webhook answers.
+const VALIDATED_ON_UPDATE: &[&str] = &["templaterevisions", "versionsetrevisions"];
+
 /// With this, labels, annotations and finalizers can be changed while Stackgate is down.
 const SPEC_CHANGES: &str = "request.operation == 'CREATE' || \
     (has(object.spec) ? !has(oldObject.spec) || object.spec != oldObject.spec : has(oldObject.spec))";
@@ -26,7 +29,8 @@ const SPEC_CHANGES: &str = "request.operation == 'CREATE' || \
 pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
     let mut metadata = metadata(NAME, None);
     metadata.annotations = (args.tls == Tls::CertManager).then(|| cert_manager::injection(args));
-    let validating = webhook(args, Webhook::Validate, VALIDATED);
+    let mut validating = webhook(args, Webhook::Validate, VALIDATED);
+    validating.rules.get_or_insert_default().push(rule(&["UPDATE"], VALIDATED_ON_UPDATE));
     let common = webhook(args, Webhook::Mutate, MUTATED);
     let mutating = MutatingWebhook {
         name: common.name,

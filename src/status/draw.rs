@@ -1,7 +1,7 @@
 //! A tree as text.
 
 use anstyle::{AnsiColor, Style};
-use stackgate_model::overview::{ComponentNode, FORBIDDEN, MonitorNode, StackNode, State, Tree};
+use stackgate_model::overview::{ComponentNode, FORBIDDEN, MonitorNode, RevisionNode, StackNode, State, Tree};
 
 use crate::output::{columns, one_line};
 
@@ -32,7 +32,7 @@ fn stack_rows<'a>(stack: &'a StackNode, rows: &mut Vec<(&'a State, Row)>) {
         let last = index + 1 == stack.components.len() && stack.monitors.is_empty();
         let object = format!("{}{} ({})", branch(last), component.name, one_line(&component.template));
         let pods = format!("{}/{}", component.ready_replicas, component.replicas);
-        rows.push(row(object, &component.state, pods, component.version.as_deref(), dependencies(component)));
+        rows.push(row(object, &component.state, pods, component.version.as_deref(), notes(component)));
         let indent = if last { "   " } else { "│  " };
         rows.extend(resource_rows(indent, component));
         rows.extend(monitor_rows(indent, &component.monitors));
@@ -54,6 +54,24 @@ fn monitor_rows<'a>(indent: &str, monitors: &'a [MonitorNode]) -> impl Iterator<
         let pods = format!("{}/{}", monitor.available_replicas, monitor.observed_replicas);
         row(object, &monitor.state, pods, monitor.version.as_deref(), None)
     })
+}
+
+fn notes(component: &ComponentNode) -> Option<String> {
+    let template = revision("revision", component.template_revision.as_ref());
+    let version_set = revision("VersionSet revision", component.version_set_revision.as_ref());
+    let notes: Vec<String> = [template, version_set, dependencies(component)].into_iter().flatten().collect();
+    (!notes.is_empty()).then(|| notes.join("; "))
+}
+
+/// Says nothing where there has only ever been one revision.
+fn revision(noun: &str, revision: Option<&RevisionNode>) -> Option<String> {
+    let RevisionNode { number, newest, pinned } = *revision?;
+    let pinned_to = if pinned { "pinned to " } else { "" };
+    match newest {
+        Some(newest) if newest != number => Some(format!("{pinned_to}{noun} {number} of {newest}")),
+        _ if number > 1 || pinned => Some(format!("{pinned_to}{noun} {number}")),
+        _ => None,
+    }
 }
 
 fn dependencies(component: &ComponentNode) -> Option<String> {

@@ -30,6 +30,7 @@ impl Objects {
             Watch::start(client, Kind::WorkloadMonitor, stack, Config::default()),
             Watch::start(client, Kind::Stack, None, stacks),
             Watch::start(client, Kind::Template, None, Config::default()),
+            Watch::start(client, Kind::TemplateRevision, None, Config::default()),
             Watch::start(client, Kind::VersionSet, None, Config::default()),
         ])
     }
@@ -93,9 +94,10 @@ impl Watch {
     async fn next(&mut self) -> Result<()> {
         match self.events.next().await.context("the watch has ended")? {
             Ok(event) => self.apply(event),
-            // An app team may have rights in its namespace alone.
+            // An app team may have rights in its namespace alone, and an earlier Stackgate has no revisions.
             Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
-                if status.code == 403 && !self.kind.is_namespaced() =>
+                if (status.code == 403 && !self.kind.is_namespaced())
+                    || (status.code == 404 && self.kind == Kind::TemplateRevision) =>
             {
                 self.present.clear();
                 self.progress = Progress::Forbidden;

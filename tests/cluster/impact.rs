@@ -98,7 +98,7 @@ fn an_edit_says_when_preflight_did_not_cover_all() {
     cluster.proxy().inject(Requests::to(&format!("/{silent}/deployments/")).method("PATCH"), Fault::Silence);
     let warnings = dry_run(&answered, &web.template("{version: '1.28'}"));
     let partial =
-        "preflight covered only 1 of 2 distinct Deployments (no answer in time); the cluster may refuse the rest";
+        "preflight covered only 1 of 2 distinct workloads (no answer in time); the cluster may refuse the rest";
     assert_eq!(warnings, [&format!("2 Components will restart: {answered}/web, {silent}/web"), partial]);
 }
 

@@ -92,6 +92,13 @@ fn upgrade(install_baseline: fn(&Cluster), install_today: fn(&Cluster)) {
         assert_always_ready(recording);
     }
     assert_eq!(audit.forbidden(), []);
+    for template in cluster.list("template", "") {
+        assert_eq!(template["status"]["revision"], 1, "{template}");
+        assert!(cluster.exists(&format!("templaterevision/{}-1", template["metadata"]["name"].as_str().unwrap())));
+    }
+    for component in cluster.list_everywhere("component", "") {
+        assert_eq!(component["status"]["templateRevision"], 1, "{component}");
+    }
 
     // The new version goes on from the old one's records, so that one change is still one upgrade and one rollout.
     change_branding(&cluster, "After the upgrade", 3);

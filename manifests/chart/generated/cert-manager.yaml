@@ -786,5 +786,15 @@ webhooks:
     - versionsets
     - workloadmonitors
     scope: "*"
+  - apiGroups:
+    - stackgate.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - UPDATE
+    resources:
+    - templaterevisions
+    - versionsetrevisions
+    scope: "*"
   sideEffects: None
   timeoutSeconds: 10

@@ -35,6 +35,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -429,6 +437,133 @@ spec:
                 - Module
                 - Resource
                 type: string
+              rollout:
+                description: "How an edit reaches its Components. Unset: all at once."
+                nullable: true
+                properties:
+                  maxFailures:
+                    description: How many Components may fail before the rollout halts (default 0).
+                    format: int32
+                    nullable: true
+                    type: integer
+                  maxInFlight:
+                    description: |-
+                      How many Components change at once: a number, or a percentage of the wave, rounded down but at least 1
+                      (default 1).
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  minRevision:
+                    description: The earliest revision that a Component may pin, or be rolled back to.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  onFailure:
+                    description: "`Halt` (default) moves no more Components. `Rollback` also returns those that were moved."
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  soak:
+                    description: How long a wave must stay Ready before the next starts (default `0s`).
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: |-
+                      How long one Component may take to become Ready (default `10m`). Hooks, pauses and time without a leader do not
+                      count.
+                    nullable: true
+                    type: string
+                  waves:
+                    description: |-
+                      Groups of Components, in the order in which they move. The first that matches counts, and all other Components
+                      form a last wave.
+                    items:
+                      properties:
+                        approve:
+                          description: >-
+                            Whether it waits for `stackgate rollout resume` before it starts (default
+                            false).
+                          type: boolean
+                        name:
+                          description: Its name in the status.
+                          type: string
+                        namespaceSelector:
+                          description: "The labels of its Components' namespaces. Unset: any namespace."
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: "`In` and `NotIn` take `values`; `Exists` and `DoesNotExist` take none."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The label's values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present. They may also stand directly in the selector.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        selector:
+                          description: "The labels of its Components. Unset: any Component."
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: "`In` and `NotIn` take `values`; `Exists` and `DoesNotExist` take none."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The label's values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present. They may also stand directly in the selector.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    type: array
+                type: object
               runtime:
                 description: The pods, and how they are reached.
                 nullable: true
@@ -861,6 +996,63 @@ spec:
                 description: The generation that this status reflects.
                 format: int64
                 type: integer
+              revision:
+                description: The number of its newest revision.
+                format: int64
+                nullable: true
+                type: integer
+              revisionHash:
+                description: The content hash of that revision.
+                nullable: true
+                type: string
+              rollout:
+                description: How far that revision has got, if `spec.rollout` is set.
+                nullable: true
+                properties:
+                  failed:
+                    description: How many Components have failed.
+                    format: int32
+                    type: integer
+                  total:
+                    description: "How many Components take part: all but those that are pinned."
+                    format: int32
+                    type: integer
+                  updated:
+                    description: How many Components are on the newest revision.
+                    format: int32
+                    type: integer
+                  wave:
+                    description: The wave that the rollout has reached. Absent once it has finished.
+                    nullable: true
+                    type: string
+                  waves:
+                    description: Each wave, until the rollout has finished.
+                    items:
+                      properties:
+                        name:
+                          description: The wave's name.
+                          type: string
+                        ready:
+                          description: How many of those are Ready on it.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many Components it has.
+                          format: int32
+                          type: integer
+                        updated:
+                          description: How many of its Components are on the newest revision.
+                          format: int32
+                          type: integer
+                      type: object
+                    type: array
+                type: object
+              rolloutState:
+                description: >-
+                  Stackgate's own copy of the annotation `stackgate.dev/rollout-state`, which
+                  `kubectl replace` would drop.
+                nullable: true
+                type: string
             type: object
         title: Template
         type: object
@@ -901,6 +1093,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.templateRevision
+      name: Revision
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -1036,6 +1232,10 @@ spec:
               template:
                 description: The name of its Template.
                 type: string
+              templateRevision:
+                description: "Pins a revision of its Template, by number or by content hash. Unset: it follows the Template's rollouts."
+                nullable: true
+                x-kubernetes-int-or-string: true
               variables:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -1175,12 +1375,22 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              templateRevision:
+                description: The revision of the Template that it runs.
+                format: int64
+                nullable: true
+                type: integer
               version:
                 description: What `.Version` resolved to.
                 nullable: true
                 type: string
               versionSetGeneration:
                 description: The generation of the VersionSet that this status reflects.
+                format: int64
+                nullable: true
+                type: integer
+              versionSetRevision:
+                description: The revision of the VersionSet that it runs.
                 format: int64
                 nullable: true
                 type: integer
@@ -1415,6 +1625,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.revision
+      name: Revision
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1427,6 +1645,133 @@ spec:
                 additionalProperties:
                   type: string
                 description: Versions by the Component's name.
+                type: object
+              rollout:
+                description: "How an edit reaches its Components. Unset: all at once."
+                nullable: true
+                properties:
+                  maxFailures:
+                    description: How many Components may fail before the rollout halts (default 0).
+                    format: int32
+                    nullable: true
+                    type: integer
+                  maxInFlight:
+                    description: |-
+                      How many Components change at once: a number, or a percentage of the wave, rounded down but at least 1
+                      (default 1).
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  minRevision:
+                    description: The earliest revision that a Component may pin, or be rolled back to.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  onFailure:
+                    description: "`Halt` (default) moves no more Components. `Rollback` also returns those that were moved."
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  soak:
+                    description: How long a wave must stay Ready before the next starts (default `0s`).
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: |-
+                      How long one Component may take to become Ready (default `10m`). Hooks, pauses and time without a leader do not
+                      count.
+                    nullable: true
+                    type: string
+                  waves:
+                    description: |-
+                      Groups of Components, in the order in which they move. The first that matches counts, and all other Components
+                      form a last wave.
+                    items:
+                      properties:
+                        approve:
+                          description: >-
+                            Whether it waits for `stackgate rollout resume` before it starts (default
+                            false).
+                          type: boolean
+                        name:
+                          description: Its name in the status.
+                          type: string
+                        namespaceSelector:
+                          description: "The labels of its Components' namespaces. Unset: any namespace."
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: "`In` and `NotIn` take `values`; `Exists` and `DoesNotExist` take none."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The label's values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present. They may also stand directly in the selector.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        selector:
+                          description: "The labels of its Components. Unset: any Component."
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: "`In` and `NotIn` take `values`; `Exists` and `DoesNotExist` take none."
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The label's values.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present. They may also stand directly in the selector.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                    type: array
                 type: object
               templates:
                 additionalProperties:
@@ -1495,6 +1840,63 @@ spec:
                 description: The generation that this status reflects.
                 format: int64
                 type: integer
+              revision:
+                description: The number of its newest revision.
+                format: int64
+                nullable: true
+                type: integer
+              revisionHash:
+                description: The content hash of that revision.
+                nullable: true
+                type: string
+              rollout:
+                description: How far that revision has got, if `spec.rollout` is set.
+                nullable: true
+                properties:
+                  failed:
+                    description: How many Components have failed.
+                    format: int32
+                    type: integer
+                  total:
+                    description: "How many Components take part: all but those that are pinned."
+                    format: int32
+                    type: integer
+                  updated:
+                    description: How many Components are on the newest revision.
+                    format: int32
+                    type: integer
+                  wave:
+                    description: The wave that the rollout has reached. Absent once it has finished.
+                    nullable: true
+                    type: string
+                  waves:
+                    description: Each wave, until the rollout has finished.
+                    items:
+                      properties:
+                        name:
+                          description: The wave's name.
+                          type: string
+                        ready:
+                          description: How many of those are Ready on it.
+                          format: int32
+                          type: integer
+                        total:
+                          description: How many Components it has.
+                          format: int32
+                          type: integer
+                        updated:
+                          description: How many of its Components are on the newest revision.
+                          format: int32
+                          type: integer
+                      type: object
+                    type: array
+                type: object
+              rolloutState:
+                description: >-
+                  Stackgate's own copy of the annotation `stackgate.dev/rollout-state`, which
+                  `kubectl replace` would drop.
+                nullable: true
+                type: string
               stacks:
                 description: How many Stacks name it.
                 format: int64
@@ -1944,3 +2346,131 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+  name: templaterevisions.stackgate.dev
+spec:
+  group: stackgate.dev
+  names:
+    kind: TemplateRevision
+    plural: templaterevisions
+    singular: templaterevision
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template
+      name: Template
+      type: string
+    - jsonPath: .spec.revision
+      name: Revision
+      type: integer
+    - jsonPath: .spec.hash
+      name: Hash
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A TemplateRevision keeps one `spec` that a Template has had, for the Components
+          that still run it.
+        properties:
+          spec:
+            description: What the Template was. Stackgate writes it, and it cannot be edited.
+            properties:
+              data:
+                description: The Template's `spec`, without `rollout`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              hash:
+                description: A hash of `data`, which is the same in every cluster.
+                type: string
+              revision:
+                description: Its number. Numbers start at 1 and only rise.
+                format: int64
+                type: integer
+              template:
+                description: The Template's name.
+                type: string
+            required:
+            - data
+            - hash
+            - revision
+            - template
+            type: object
+        required:
+        - spec
+        title: TemplateRevision
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: stackgate
+  name: versionsetrevisions.stackgate.dev
+spec:
+  group: stackgate.dev
+  names:
+    kind: VersionSetRevision
+    plural: versionsetrevisions
+    singular: versionsetrevision
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.versionSet
+      name: VersionSet
+      type: string
+    - jsonPath: .spec.revision
+      name: Revision
+      type: integer
+    - jsonPath: .spec.hash
+      name: Hash
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A VersionSetRevision keeps one `spec` that a VersionSet has had, for the
+          Components that still run it.
+        properties:
+          spec:
+            description: What the VersionSet was. Stackgate writes it, and it cannot be edited.
+            properties:
+              data:
+                description: The VersionSet's `spec`, without `rollout`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              hash:
+                description: A hash of `data`, which is the same in every cluster.
+                type: string
+              revision:
+                description: Its number. Numbers start at 1 and only rise.
+                format: int64
+                type: integer
+              versionSet:
+                description: The VersionSet's name.
+                type: string
+            required:
+            - data
+            - hash
+            - revision
+            - versionSet
+            type: object
+        required:
+        - spec
+        title: VersionSetRevision
+        type: object
+    served: true
+    storage: true

@@ -8,7 +8,10 @@ use super::{RELAX, dry_runs::DryRuns, preflight, relaxed, service_account};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Path, Plan, Problem, Problems, ResolvedComponent,
     api::Stored,
-    decide::scale::{DesiredReplicas, Scale},
+    decide::{
+        rollout::{Preview, as_rolled_out},
+        scale::{DesiredReplicas, Scale},
+    },
     labels,
     observed::{Overlay, Query},
     plan::{claimants, plan_after},
@@ -45,6 +48,8 @@ pub struct Impact {
     keeping_identity: BTreeSet<Id>,
     /// Those whose Deployment changes.
     changed: DryRuns,
+    /// The waves of the rollout that the edit starts.
+    rollout: Preview,
 }
 
 impl Edit {
@@ -56,6 +61,7 @@ impl Edit {
             CachedObject::VersionSet(set) => relaxed(&**set),
             _ => false,
         };
+        let new = as_rolled_out(old.as_ref(), new);
         Self { before: [(id.clone(), old)].into(), after: [(id.clone(), Some(new))].into(), id, relaxed }
     }
 
@@ -116,6 +122,9 @@ impl Edit {
             let before = crate::plan(&component, &self.before(observed));
             let after = plan_after(before.as_ref().ok(), &resolved);
 
+            if let Some(Some(object)) = self.after.get(&self.id) {
+                impact.rollout.add(object, &resolved, before.as_ref().ok().zip(after.as_ref().ok()));
+            }
             let mut risks = news(&before, &after);
             risks.retain(|problem| problem.cause == Cause::Risk);
             note(&mut impact.at_risk, id, risks);
@@ -210,6 +219,7 @@ impl Edit {
                 format!("{} will restart: {names}", count(impact.restarting.len(), "Component")),
             );
         }
+        impact.rollout.warn(&mut problems);
         if !impact.keeping_identity.is_empty() {
             problems.notice(Path::default(), service_account::warning(&impact.keeping_identity));
         }
@@ -243,6 +253,7 @@ impl Edit {
         let under = |field| path.starts_with(&Path::new(field));
         let first = |steps| path.steps().iter().take(steps).cloned().collect();
         match cause {
+            Cause::Forbidden if under("spec.templateRevision") => Path::new("spec.rollout.minRevision"),
             Cause::Forbidden if under("spec.template") => Path::new("spec.namespaceSelector"),
             Cause::Forbidden => Path::new("spec.runtime.expose"),
             Cause::Storage if under("spec.template") => Path::new("spec.replaces"),

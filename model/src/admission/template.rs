@@ -1,6 +1,12 @@
 //! The checks of a Template that only admission makes. They never make a stored Template invalid.
 
-use crate::{Cause, CompiledTemplate, Observed, Path, Problems, api::VariableType, release, wording::suggest};
+use crate::{
+    CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Problems,
+    api::VariableType,
+    observed::{Revisioned, StoredRevision},
+    release,
+    wording::suggest,
+};
 
 pub(super) fn check(compiled: &CompiledTemplate, observed: &dyn Observed) -> Problems {
     let mut problems = compiled.problems.clone();
@@ -19,6 +25,41 @@ pub(super) fn check(compiled: &CompiledTemplate, observed: &dyn Observed) -> Pro
         problems.push(problem);
     }
     check_component_variables(compiled, observed, &mut problems);
+    check_rollout(compiled, observed, &mut problems);
+    problems
+}
+
+fn check_rollout(compiled: &CompiledTemplate, observed: &dyn Observed, problems: &mut Problems) {
+    let spec = &compiled.template.spec;
+    let Some(rollout) = &spec.rollout else { return };
+    problems.extend(rollout.check());
+    if spec.release.is_some() {
+        problems.invalid("spec.rollout", "moves Components, and a Template with `release` has none; remove it");
+    }
+    // This is no refusal, because the same file applied to a new cluster starts again at revision 1.
+    let template = Revisioned::from(&compiled.template);
+    let newest = template.newest(observed);
+    if let Some(number) = rollout.min_revision
+        && number > newest
+        && !template.is_offline()
+    {
+        let message = format!("is {number}, but this is revision {newest}; until then only the newest may be pinned");
+        problems.notice("spec.rollout.minRevision", message);
+    }
+}
+
+/// A revision is what Components run and go back to, so its `spec` stays as it was made.
+pub(super) fn check_revision(new: &StoredRevision, old: Option<&CachedObject>) -> Problems {
+    let mut problems = Problems::default();
+    if let Some(CachedObject::Revision(old)) = old
+        && !old.has_the_spec_of(new)
+    {
+        let Id { kind, name, .. } = &old.owner;
+        let undo = format!("stackgate rollout undo {}/{name} --to-revision N", kind.name().to_lowercase());
+        let message =
+            format!("a revision cannot be edited; edit {} to make a new one, or go back with `{undo}`", old.owner);
+        problems.invalid("spec", message);
+    }
     problems
 }
 

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ use super::{Condition, ResourceStatus, Role, Scalar, ServiceType, Strings, Unrea
     printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
     printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Revision", type_ = "integer", json_path = ".status.templateRevision", priority = "1"),
     printcolumn(
         name = "Message",
         type_ = "string",
@@ -71,6 +73,8 @@ pub struct ComponentSpec {
     /// Whether it takes over running objects that have its children's names, and that you may change and delete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
+    /// Pins a revision of its Template, by number or by content hash. Unset: it follows the Template's rollouts.
+    pub template_revision: Option<IntOrString>,
     #[serde(skip)]
     pub unreadable: Unreadable,
 }
@@ -171,4 +175,10 @@ pub struct ComponentStatus {
     /// The generation of the VersionSet that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version_set_generation: Option<i64>,
+    /// The revision of the Template that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_revision: Option<i64>,
+    /// The revision of the VersionSet that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version_set_revision: Option<i64>,
 }

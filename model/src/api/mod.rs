@@ -7,6 +7,9 @@ mod config_digest;
 mod monitor;
 mod reason;
 mod resource;
+mod revision;
+mod rollout;
+mod rollout_state;
 mod scalar;
 mod selector;
 mod stack;
@@ -24,6 +27,9 @@ use kube::CustomResourceExt;
 pub use monitor::*;
 pub use reason::Reason;
 pub use resource::*;
+pub use revision::*;
+pub use rollout::*;
+pub(crate) use rollout_state::*;
 pub use scalar::*;
 pub use selector::*;
 pub use stack::*;
@@ -47,6 +53,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         VersionSet::crd(),
         WorkloadMonitor::crd(),
         ConfigDigest::crd(),
+        TemplateRevision::crd(),
+        VersionSetRevision::crd(),
     ];
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     for schema in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {

@@ -63,6 +63,10 @@ reasons! {
     StuckPodDeleted,
     ResourceNotReady,
     Adopted,
+    RollingOut,
+    RolloutPaused,
+    RolloutHalted,
+    RolledBack,
 }
 
 impl Reason {
@@ -91,8 +95,16 @@ impl Health {
 
     /// Whether its event is a warning. Waiting for something that is on its way is none.
     pub fn is_warning(&self) -> bool {
-        use Reason::{ComponentsNotReady, Debouncing, Deleting, RunningHook, Skipped, WaitingForDependency};
-        let expected = [WaitingForDependency, ComponentsNotReady, Debouncing, Deleting, RunningHook, Skipped];
+        let expected = [
+            Reason::WaitingForDependency,
+            Reason::ComponentsNotReady,
+            Reason::Debouncing,
+            Reason::Deleting,
+            Reason::RunningHook,
+            Reason::Skipped,
+            Reason::RollingOut,
+            Reason::RolloutPaused,
+        ];
         match self.phase {
             Phase::Ready => false,
             Phase::Reconciling if self.is(Reason::ResourceNotReady) => false,

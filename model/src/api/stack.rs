@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Role, Strings, Unreadable, conditions_schema};
+use super::{Condition, History, Role, RolloutStatus, RolloutStrategy, Strings, Unreadable, conditions_schema};
 
 /// What the Components of the namespace share, and what becomes of them and of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -103,7 +103,14 @@ pub struct Member {
     doc = "A VersionSet holds the versions that Stacks share through `versionsFrom`.",
     printcolumn(name = "Stacks", type_ = "integer", json_path = ".status.stacks"),
     printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Revision", type_ = "integer", json_path = ".status.revision", priority = "1"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#,
+        priority = "1"
+    )
 )]
 #[serde(default)]
 pub struct VersionSetSpec {
@@ -111,6 +118,10 @@ pub struct VersionSetSpec {
     pub components: Strings,
     /// Versions by the Template's name, for Components that `components` does not name.
     pub templates: Strings,
+    /// How an edit reaches its Components. Unset: all at once.
+    pub rollout: Option<RolloutStrategy>,
+    #[serde(skip)]
+    pub history: History,
     #[serde(skip)]
     pub unreadable: Unreadable,
 }
@@ -126,4 +137,16 @@ pub struct VersionSetStatus {
     pub conditions: Vec<Condition>,
     /// How many Stacks name it.
     pub stacks: i64,
+    /// The number of its newest revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    /// The content hash of that revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision_hash: Option<String>,
+    /// How far that revision has got, if `spec.rollout` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
+    /// Stackgate's own copy of the annotation `stackgate.dev/rollout-state`, which `kubectl replace` would drop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_state: Option<String>,
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
-    Component, ComponentSpec, ComponentStatus, Condition, ConfigDigest, ConfigDigestSpec, ConfigDigestStatus, Stack,
-    StackSpec, StackStatus, Strings, Template, TemplateSpec, TemplateStatus, VersionSet, VersionSetSpec,
+    Component, ComponentSpec, ComponentStatus, Condition, ConfigDigest, ConfigDigestSpec, ConfigDigestStatus, History,
+    Stack, StackSpec, StackStatus, Strings, Template, TemplateSpec, TemplateStatus, VersionSet, VersionSetSpec,
     VersionSetStatus, WorkloadMonitor, WorkloadMonitorSpec, WorkloadMonitorStatus,
 };
 use crate::{Cause, Id, Kind, Path, Problem, bulk, labels};
@@ -115,6 +115,12 @@ impl<'a> Envelope<'a> {
         Ok(envelope)
     }
 
+    /// A `spec` that is not readable may be too bulky to look into.
+    fn history(&self, is_readable: bool, reported: Option<&str>) -> History {
+        let spec = if is_readable { self.spec } else { None };
+        History::read(&self.metadata, spec.map_or("{}", RawValue::get), reported)
+    }
+
     fn spec<T: DeserializeOwned>(&self) -> Result<T, Box<Problem>> {
         let json = self.spec.map_or("{}", RawValue::get);
         bulk::check(json).map_err(|message| Problem::new(Cause::Invalid, "spec", message))?;
@@ -135,7 +141,7 @@ impl<'a> Envelope<'a> {
 }
 
 macro_rules! stored {
-    ($($kind:ident: $spec:ident, $status:ident;)*) => {$(
+    ($($kind:ident: $spec:ident, $status:ident $(, $history:ident)?;)*) => {$(
         impl Stored for $kind {
             type Status = $status;
 
@@ -143,6 +149,11 @@ macro_rules! stored {
                 let envelope = Envelope::open(json)?;
                 let spec = envelope.spec().unwrap_or_else(|why| $spec { unreadable: Some(why), ..$spec::default() });
                 let status = envelope.status.and_then(|status| serde_json::from_str::<$status>(status.get()).ok());
+                $(
+                    let reported = status.as_ref().and_then(|status| status.rollout_state.as_deref());
+                    let $history = envelope.history(spec.unreadable.is_none(), reported);
+                    let spec = $spec { $history, ..spec };
+                )?
                 Ok(Self { metadata: envelope.metadata, spec, status })
             }
 
@@ -166,10 +177,10 @@ macro_rules! stored {
 }
 
 stored! {
-    Template: TemplateSpec, TemplateStatus;
+    Template: TemplateSpec, TemplateStatus, history;
     Component: ComponentSpec, ComponentStatus;
     Stack: StackSpec, StackStatus;
-    VersionSet: VersionSetSpec, VersionSetStatus;
+    VersionSet: VersionSetSpec, VersionSetStatus, history;
     WorkloadMonitor: WorkloadMonitorSpec, WorkloadMonitorStatus;
     ConfigDigest: ConfigDigestSpec, ConfigDigestStatus;
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ConcurrencyPolicy, Condition, Hook, JobSettings, PodManagementPolicy, ResourceTemplate, Scalar, Selector, Strings,
-    Unreadable, WorkloadKind, any_object, anything, conditions_schema, yes,
+    ConcurrencyPolicy, Condition, History, Hook, JobSettings, PodManagementPolicy, ResourceTemplate, RolloutStatus,
+    RolloutStrategy, Scalar, Selector, Strings, Unreadable, WorkloadKind, any_object, anything, conditions_schema, yes,
 };
 
 /// What a kind of workload looks like, and what its users may choose. It has either `runtime` and
@@ -26,7 +26,14 @@ use super::{
     printcolumn(name = "Version", type_ = "string", json_path = ".spec.version"),
     printcolumn(name = "Components", type_ = "integer", json_path = ".status.components"),
     printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Revision", type_ = "integer", json_path = ".status.revision", priority = "1"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#,
+        priority = "1"
+    )
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct TemplateSpec {
@@ -64,6 +71,10 @@ pub struct TemplateSpec {
     pub release: Option<Release>,
     /// WorkloadMonitors to make for each Component or HelmRelease.
     pub monitors: Vec<Monitor>,
+    /// How an edit reaches its Components. Unset: all at once.
+    pub rollout: Option<RolloutStrategy>,
+    #[serde(skip)]
+    pub history: History,
     #[serde(skip)]
     pub unreadable: Unreadable,
 }
@@ -476,4 +487,16 @@ pub struct TemplateStatus {
     /// While it is being deleted: the first Components that hold it, as `namespace/name`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_by: Vec<String>,
+    /// The number of its newest revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    /// The content hash of that revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision_hash: Option<String>,
+    /// How far that revision has got, if `spec.rollout` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
+    /// Stackgate's own copy of the annotation `stackgate.dev/rollout-state`, which `kubectl replace` would drop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_state: Option<String>,
 }

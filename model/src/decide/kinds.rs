@@ -6,12 +6,12 @@ use kube::core::GroupVersionKind;
 
 use crate::{CachedObject, CompiledTemplate, Id, Kind, Observed, ResolvedComponent, observed::Query};
 
-/// The kinds that any Template names.
+/// The kinds that any Template, or any of its revisions, names.
 pub fn named(observed: &dyn Observed) -> HashSet<GroupVersionKind> {
     let mut named = HashSet::new();
     for id in Kind::with_templates().flat_map(|kind| observed.find(&Query::All(kind))) {
-        if let Some(compiled) = observed.get(&id).as_ref().and_then(CachedObject::compiled_template) {
-            named.extend(compiled.named_kinds().iter().cloned());
+        if let Some(object) = observed.get(&id) {
+            named.extend(object.named_kinds().iter().cloned());
         }
     }
     named

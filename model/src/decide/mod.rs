@@ -9,6 +9,7 @@ pub mod monitor;
 pub mod namespace;
 pub mod readiness;
 pub mod reload;
+pub mod rollout;
 pub mod rollup;
 pub mod scale;
 pub mod teardown;

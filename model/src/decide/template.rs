@@ -2,7 +2,7 @@
 
 use crate::{
     CompiledTemplate, Id, Kind, Observed, Problems,
-    api::{Health, Reason, Stored, TemplateStatus, VersionSet, VersionSetStatus},
+    api::{Health, Reason, RolloutStrategy, Stored, TemplateStatus, VersionSet, VersionSetStatus},
     observed::Query,
     wording::{NAMED, count, some_of},
 };
@@ -16,13 +16,15 @@ pub fn status(compiled: &CompiledTemplate, observed: &dyn Observed) -> Option<(T
     let mut status = TemplateStatus {
         observed_generation: template.generation(),
         components: users.len().try_into().unwrap_or(i64::MAX),
-        ..TemplateStatus::default()
+        conditions: Vec::new(),
+        held_by: Vec::new(),
+        ..template.status.clone().unwrap_or_default()
     };
     if !template.terminating() && compiled.awaits_schemas && compiled.problems.refuses() {
         return Some((status, Reason::Pending.reconciling("waits for the cluster's schemas")));
     }
     if !template.terminating() {
-        return Some((status, validity(&compiled.problems)));
+        return Some((status, validity(&problems(compiled))));
     }
     if users.is_empty() {
         return None;
@@ -32,6 +34,18 @@ pub fn status(compiled: &CompiledTemplate, observed: &dyn Observed) -> Option<(T
     Some((status, Reason::InUse.reconciling(format!("waits for {} to go: {names}", count(users.len(), "Component")))))
 }
 
+/// Whether the Template is sound enough to be recorded and rolled out.
+pub fn gets_a_revision(compiled: &CompiledTemplate) -> bool {
+    !problems(compiled).refuses()
+}
+
+/// A mistake in `rollout` stops the rollout, and is no reason to stop the Components.
+fn problems(compiled: &CompiledTemplate) -> Problems {
+    let mut problems = compiled.problems.clone();
+    problems.extend(compiled.template.spec.rollout.iter().flat_map(RolloutStrategy::check));
+    problems
+}
+
 /// `problems` is what admission has to say of the VersionSet.
 pub fn version_set_status(
     set: &VersionSet,
@@ -39,7 +53,11 @@ pub fn version_set_status(
     observed: &dyn Observed,
 ) -> (VersionSetStatus, Health) {
     let stacks = observed.find(&Query::Referring(Kind::VersionSet.id_of(set))).len().try_into().unwrap_or(i64::MAX);
-    (VersionSetStatus { observed_generation: set.generation(), conditions: Vec::new(), stacks }, validity(problems))
+    let last = set.status.clone().unwrap_or_default();
+    (
+        VersionSetStatus { observed_generation: set.generation(), conditions: Vec::new(), stacks, ..last },
+        validity(problems),
+    )
 }
 
 fn validity(problems: &Problems) -> Health {

@@ -23,6 +23,13 @@ pub fn monitored_releases(observed: &dyn Observed) -> Vec<Id> {
     monitors.iter().filter_map(|id| observed.existing(id)?.release.clone()).collect()
 }
 
+/// The Components whose Jobs wait for their result to be recorded, including those that went while nobody was leading.
+pub fn with_held_jobs(observed: &dyn Observed) -> Vec<Id> {
+    let jobs = observed.find(&Query::All(Kind::Job));
+    let held = jobs.iter().filter_map(|id| observed.existing(id)).filter(|job| job.is_unrecorded());
+    held.filter_map(|job| job.component.clone()).collect()
+}
+
 /// The objects to reconcile when another project's CRD has been installed or removed.
 pub fn on_served(kind: Kind, observed: &dyn Observed) -> Vec<Id> {
     if kind.is_custom() {
@@ -69,6 +76,7 @@ impl Change<'_> {
             woken.push(stack_of(self.id));
         }
         woken.extend(self.components_and_stacks(observed));
+        woken.extend(super::rollout::wakes(self, observed));
         woken.extend(self.monitors(observed));
         woken.extend(self.releases_and_digests(observed));
         woken
@@ -245,7 +253,7 @@ fn intent(object: Option<&CachedObject>) -> Option<impl PartialEq> {
         CachedObject::ConfigDigest(digest) => &digest.metadata,
         _ => return None,
     };
-    let requests = [labels::SKIP, labels::RERUN].map(|key| meta.annotations.as_ref()?.get(key));
+    let requests = [labels::SKIP, labels::RERUN, labels::ROLLOUT].map(|key| meta.annotations.as_ref()?.get(key));
     Some((meta.uid.as_ref(), meta.generation, meta.deletion_timestamp.is_some(), requests))
 }
 

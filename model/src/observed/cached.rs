@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::GroupVersionKind;
 use serde::Deserialize;
 
-use super::{HelmRelease, Id, Install, Kind, LiveChild, Pod, Query};
+use super::{HelmRelease, Id, Install, Kind, LiveChild, Pod, Query, StoredRevision};
 use crate::{
     CompiledTemplate,
     api::{Component, ConfigDigest, DigestSource, Selector, Stack, Stored, Strings, Template, VersionSet},
@@ -41,6 +42,8 @@ pub enum CachedObject {
         component: Option<Arc<Id>>,
         ready: bool,
     },
+    /// A TemplateRevision or VersionSetRevision.
+    Revision(Arc<StoredRevision>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,6 +100,9 @@ impl CachedObject {
             Kind::VersionSet => Self::VersionSet(Arc::new(VersionSet::decode(json)?)),
             Kind::ConfigDigest => Self::ConfigDigest(Arc::new(ConfigDigest::decode(json)?)),
             Kind::HelmRelease => Self::HelmRelease(Arc::new(HelmRelease::read(id, json)?)),
+            Kind::TemplateRevision | Kind::VersionSetRevision => {
+                Self::Revision(Arc::new(StoredRevision::read(id, json)?))
+            }
             Kind::Pod => Self::Pod(Arc::new(Pod::read(id, json)?)),
             Kind::Namespace => {
                 let meta = plain()?.metadata;
@@ -127,12 +133,22 @@ impl CachedObject {
         })
     }
 
-    pub(crate) fn compiled_template(&self) -> Option<&Arc<CompiledTemplate>> {
-        if let Self::Template(compiled) = self { Some(compiled) } else { None }
+    /// The kinds whose schemas a Template or one of its revisions is checked against.
+    pub(crate) fn named_kinds(&self) -> &[GroupVersionKind] {
+        match self {
+            Self::Template(compiled) => compiled.named_kinds(),
+            Self::Revision(revision) => &revision.named_kinds,
+            _ => &[],
+        }
     }
 
     /// Compiles a Template against these schemas, in place of the built-in ones that it was read with.
     pub fn apply_schemas(&mut self, schemas: &Schemas) {
+        if let Self::Revision(revision) = self
+            && !revision.named_kinds.is_empty()
+        {
+            Arc::make_mut(revision).set_schemas(schemas);
+        }
         if let Self::Template(compiled) = self
             && let Some(recompiled) = compiled.recompile(schemas)
         {
@@ -174,6 +190,7 @@ impl CachedObject {
                     .chain(sources.chain(child.cron_job()).map(Query::Referring))
                     .collect()
             }
+            Self::Revision(revision) => vec![Query::Revisions(revision.owner.clone())],
             Self::Pod(pod) => pod.component().cloned().map(Query::Pods).into_iter().collect(),
             Self::Endpoints { component, .. } => component.iter().map(|id| Query::Endpoints((**id).clone())).collect(),
             _ => Vec::new(),

@@ -13,6 +13,7 @@ mod managers;
 mod pod;
 mod release;
 mod resource;
+mod revision;
 mod snapshot;
 
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub use pod::{Labels, Pod, Replica};
 pub use release::{HelmRelease, ReleaseSnapshot, ValuesReference};
 pub use resource::LiveResource;
 pub(crate) use resource::NotReady;
+pub use revision::StoredRevision;
+pub(crate) use revision::{Revisioned, revision_id};
 pub use snapshot::{Overlay, Snapshot};
 
 #[allow(deprecated)]
@@ -77,6 +80,8 @@ pub enum Query {
     ReleaseTemplates,
     /// The objects of this kind and namespace whose names begin with this name.
     Prefixed(Id),
+    /// The revisions of this Template or VersionSet.
+    Revisions(Id),
 }
 
 pub trait Observed: Send + Sync {

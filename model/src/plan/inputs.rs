@@ -35,6 +35,9 @@ impl<'a> Inputs<'a> {
         let Some(compiled) = &resolved.template else {
             return Err(not_found(&template, resolved.observed));
         };
+        if let Some(fault) = resolved.revision_fault() {
+            return Err(fault.clone());
+        }
         if let Some(why) = resolved.stack.as_ref().and_then(|stack| stack.unreadable()) {
             return Err(Problem::new(Cause::Waiting, "metadata.namespace", format!("its Stack cannot be read: {why}")));
         }

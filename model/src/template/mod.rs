@@ -27,7 +27,7 @@ mod tests;
 pub(crate) mod variables;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use compiled::CompiledRuntime;
 use kube::core::GroupVersionKind;
@@ -42,7 +42,7 @@ use crate::{
     syntax,
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CompiledTemplate {
     pub template: Template,
     /// What is wrong with the Template by itself.
@@ -50,7 +50,7 @@ pub struct CompiledTemplate {
     /// Each of its fields, with each input that it reads.
     pub(crate) reads: Vec<(Path, Vec<String>)>,
     /// None if the problems refuse it.
-    body: Option<Body>,
+    body: Option<Arc<Body>>,
     named_kinds: Vec<GroupVersionKind>,
     /// What a cluster or a CRD had said of each of those kinds when this was compiled.
     lookups: Vec<Option<Lookup>>,
@@ -97,7 +97,7 @@ impl CompiledTemplate {
             }
         };
         let Compiler { problems, reads, .. } = compiler;
-        let body = if problems.refuses() { None } else { body };
+        let body = if problems.refuses() { None } else { body.map(Arc::new) };
         Self { template, problems, reads, body, named_kinds, lookups, awaits_schemas }
     }
 
@@ -124,16 +124,16 @@ impl CompiledTemplate {
     }
 
     pub(crate) fn runtime(&self) -> Option<&CompiledRuntime> {
-        if let Some(Body::Runtime(runtime)) = &self.body { Some(runtime) } else { None }
+        if let Some(Body::Runtime(runtime)) = self.body.as_deref() { Some(runtime) } else { None }
     }
 
     /// The monitors of a sound `release` Template.
     pub fn release(&self) -> Option<&Monitors> {
-        if let Some(Body::Release(monitors)) = &self.body { Some(monitors) } else { None }
+        if let Some(Body::Release(monitors)) = self.body.as_deref() { Some(monitors) } else { None }
     }
 }
 
-fn named_kinds(spec: &TemplateSpec) -> Vec<GroupVersionKind> {
+pub(crate) fn named_kinds(spec: &TemplateSpec) -> Vec<GroupVersionKind> {
     let mut kinds = Vec::new();
     for kind in spec.resources.iter().filter_map(|resource| resources::kind_of(&resource.object).ok()) {
         if !kinds.contains(&kind) && child_rules::check_kind(&kind).is_ok() {

@@ -1,11 +1,15 @@
 //! A Component with the objects that it takes its meaning from.
 
+pub(crate) mod revision;
+
 use std::{collections::BTreeSet, sync::Arc};
 
+use revision::RevisionInUse;
+
 use crate::{
-    Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
+    CachedObject, Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
     api::{Component, ComponentStatus, Role, Stack, Stored, VariableType, VersionSet},
-    observed::LiveChild,
+    observed::{LiveChild, Revisioned},
 };
 
 /// A Component may inherit from one that inherits in turn, through so many.
@@ -14,24 +18,67 @@ pub(crate) const MOST_INHERITED: usize = 8;
 pub struct ResolvedComponent<'a> {
     pub component: &'a Component,
     pub id: Id,
+    /// The Template as it was at the revision that the Component runs.
     pub template: Option<Arc<CompiledTemplate>>,
     pub stack: Option<Arc<Stack>>,
+    /// The VersionSet as it was at the revision that the Component runs.
     pub version_set: Option<Arc<VersionSet>>,
     pub observed: &'a dyn Observed,
+    pub template_revision: Option<RevisionInUse>,
+    pub version_set_revision: Option<RevisionInUse>,
 }
 
 impl<'a> ResolvedComponent<'a> {
     pub fn new(component: &'a Component, observed: &'a dyn Observed) -> Self {
         let stack = observed.stack(component.namespace());
         let versions_from = stack.as_ref().and_then(|stack| stack.spec.versions_from.as_deref());
-        Self {
+        let template = observed.template(&component.spec.template);
+        let version_set = versions_from.and_then(|name| observed.version_set(name));
+        let mut resolved = Self {
             component,
             id: Kind::Component.id_of(component),
-            template: observed.template(&component.spec.template),
-            version_set: versions_from.and_then(|name| observed.version_set(name)),
+            template: template.clone(),
+            version_set: version_set.clone(),
             stack,
             observed,
+            template_revision: None,
+            version_set_revision: None,
+        };
+        let template = template.as_ref().map(|compiled| Revisioned::from(&compiled.template));
+        for owner in template.into_iter().chain(version_set.as_deref().map(Revisioned::from)) {
+            let (in_use, earlier) = RevisionInUse::of(component, owner, observed);
+            resolved.set_revision(owner.kind, in_use, earlier);
         }
+        resolved
+    }
+
+    /// The same Component on this revision of its Template or VersionSet, whichever it runs now.
+    pub(crate) fn on_revision(mut self, owner: Revisioned<'_>, number: i64) -> Self {
+        let (in_use, earlier) = RevisionInUse::numbered(number, owner, self.observed);
+        self.set_revision(owner.kind, in_use, earlier.or_else(|| self.observed.get(&owner.id())));
+        self
+    }
+
+    fn set_revision(&mut self, kind: Kind, in_use: RevisionInUse, object: Option<CachedObject>) {
+        match object {
+            Some(CachedObject::Template(compiled)) => self.template = Some(compiled),
+            Some(CachedObject::VersionSet(set)) => self.version_set = Some(set),
+            _ => {}
+        }
+        if kind == Kind::Template {
+            self.template_revision = Some(in_use);
+        } else {
+            self.version_set_revision = Some(in_use);
+        }
+    }
+
+    pub(crate) fn revision_of(&self, kind: Kind) -> Option<&RevisionInUse> {
+        if kind == Kind::Template { self.template_revision.as_ref() } else { self.version_set_revision.as_ref() }
+    }
+
+    /// Why a revision that it should run cannot be had.
+    pub(crate) fn revision_fault(&self) -> Option<&Problem> {
+        self.template_revision.iter().chain(&self.version_set_revision).find_map(|in_use| in_use.fault.as_deref())
     }
 
     /// Takes this Template, such as an earlier revision, in place of the one that is stored. Where the Component may
@@ -165,24 +212,31 @@ impl<'a> ResolvedComponent<'a> {
         names
     }
 
-    /// A status with nothing but the generations of the Component and its inputs.
+    /// A status with nothing but the generations and revisions of the Component and its inputs.
     pub(crate) fn input_versions(&self) -> ComponentStatus {
+        let template = self.template_revision.as_ref();
+        let version_set = self.version_set_revision.as_ref();
         ComponentStatus {
             observed_generation: self.component.generation(),
-            template_generation: self.template.as_ref().map(|compiled| compiled.template.generation()),
+            template_generation: template.map(|in_use| in_use.generation),
+            template_revision: template.and_then(|in_use| in_use.number),
             stack_generation: self.stack.as_ref().map(|stack| stack.generation()),
-            version_set_generation: self.version_set.as_ref().map(|set| set.generation()),
+            version_set_generation: version_set.map(|in_use| in_use.generation),
+            version_set_revision: version_set.and_then(|in_use| in_use.number),
             ..ComponentStatus::default()
         }
     }
 
     /// Whether this status was written for the Component and its inputs as they are now.
     pub(crate) fn is_reflected_in(&self, status: &ComponentStatus) -> bool {
-        let present = self.input_versions();
-        status.observed_generation == present.observed_generation
-            && status.template_generation == present.template_generation
-            && status.stack_generation == present.stack_generation
-            && status.version_set_generation == present.version_set_generation
+        let reflects = |in_use: Option<&RevisionInUse>, generation: Option<i64>, revision| match in_use {
+            Some(in_use) => in_use.is_reflected_in(generation, revision),
+            None => generation.is_none(),
+        };
+        status.observed_generation == self.component.generation()
+            && status.stack_generation == self.stack.as_ref().map(|stack| stack.generation())
+            && reflects(self.template_revision.as_ref(), status.template_generation, status.template_revision)
+            && reflects(self.version_set_revision.as_ref(), status.version_set_generation, status.version_set_revision)
     }
 
     pub fn sibling(&self, name: &str) -> Option<Arc<Component>> {

@@ -1,0 +1,95 @@
+//! What Templates and VersionSets have in common: keeping their revisions, and moving their Components.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use stackgate_model::{
+    CachedObject, Id,
+    api::Reason,
+    decide::rollout::{self, Clocks, Decision, RevisionWrite},
+    labels,
+};
+
+use super::{Context, api::Error, queue::Next};
+
+/// How many Components' turns are written side by side.
+const CONCURRENT_WRITES: usize = 8;
+
+#[derive(Default)]
+pub struct Rollouts(Mutex<HashMap<Id, Clocks>>);
+
+impl Rollouts {
+    pub fn forget(&self, id: &Id) {
+        self.0.lock().remove(id);
+    }
+}
+
+/// What is left of a round for the caller to report.
+pub struct Round {
+    pub decision: Decision,
+    /// A write that has failed for a reason that the status does not wait for.
+    pub error: Option<Error>,
+}
+
+impl Round {
+    /// The round of an object that is not valid, which gets no revision and moves nobody.
+    pub fn none() -> Self {
+        Self { decision: Decision::default(), error: None }
+    }
+
+    pub fn end(self) -> Result<Next, Error> {
+        match self.error {
+            Some(error) => Err(error),
+            None => Ok(self.decision.after.map_or(Next::OnChange, Next::After)),
+        }
+    }
+}
+
+/// Makes the writes for a valid Template or VersionSet.
+pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result<Round, Error> {
+    let observed = context.observed();
+    for write in rollout::revision_writes(&object, observed) {
+        match write_revision(context, &write).await {
+            Ok(()) => {}
+            Err(error @ Error::Refused { .. }) => {
+                let mut decision = Decision::default();
+                decision.health = Some(Reason::Progressing.reconciling(error.to_string()));
+                return Ok(Round { decision, error: Some(error) });
+            }
+            Err(error) => return Err(error),
+        }
+    }
+
+    // One object is never reconciled twice at once, so its clocks can be taken out meanwhile.
+    let mut clocks = context.rollouts.0.lock().remove(id).unwrap_or_default();
+    let mut decision = rollout::next(&object, observed, &context.digests.key, &mut clocks, Timestamp::now());
+    context.rollouts.0.lock().insert(id.clone(), clocks);
+
+    if let Some(patch) = &decision.patch {
+        context.api.merge(id, labels::STACKGATE, patch).await?;
+    }
+    let write = |(component, patch)| async move { context.api.merge(&component, labels::STACKGATE, &patch).await };
+    let writes = stream::iter(std::mem::take(&mut decision.turns)).map(write).buffer_unordered(CONCURRENT_WRITES);
+    let results: Vec<Result<(), Error>> = writes.collect().await;
+    // A Component that has changed meanwhile wakes this object again.
+    let error = results.into_iter().filter_map(Result::err).find(|error| !error.is_stale());
+    if let (Some(error), Some(health)) = (&error, &mut decision.health) {
+        health.message = format!("{}; {error}", health.message);
+    }
+    Ok(Round { decision, error })
+}
+
+async fn write_revision(context: &Context, write: &RevisionWrite) -> Result<(), Error> {
+    let result = match write {
+        RevisionWrite::Create { id, object } => return context.api.create(id, object).await,
+        RevisionWrite::Adopt { id, patch } => context.api.merge(id, labels::STACKGATE, patch).await,
+        RevisionWrite::Delete { id, uid } => context.api.delete(id, uid, None).await,
+    };
+    match result {
+        // The garbage collector, or an earlier round, has been quicker.
+        Err(Error::Stale(_)) => Ok(()),
+        other => other,
+    }
+}
