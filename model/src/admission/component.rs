@@ -4,6 +4,7 @@ use super::{Access, Judgement, RELAX, impact, preflight, relaxed, service_accoun
 use crate::{
     Cause, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     api::{Component, Stored},
+    decide::rollout,
     plan::{self, plan_after},
     wording::nearest,
 };
@@ -12,7 +13,7 @@ use crate::{
 const MOST_COMPARED: usize = 128;
 
 pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Observed) -> Judgement {
-    let resolved = ResolvedComponent::new(new, observed);
+    let resolved = rollout::resolve(new, observed);
     let previous = old.and_then(|old| crate::plan(old, observed).ok());
     let after = plan_after(previous.as_ref(), &resolved);
 
@@ -24,6 +25,7 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
         }
         problems.push(relax(new, suggest_dependency(&resolved, problem.clone())));
     }
+    problems.extend(rollout::held_back(&resolved).map(|problem| relax(new, problem)));
     if old.is_none() && resolved.stack.as_ref().is_some_and(|stack| stack.terminating()) {
         let message = format!("Stack {:?} is being deleted; wait until it is gone", new.namespace());
         problems.add(Cause::Forbidden, "metadata.namespace", message);

@@ -69,6 +69,7 @@ pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Obse
         CachedObject::Template(compiled) => only(judge_template(compiled, observed)),
         CachedObject::Stack(stack) => stack::judge(stack, old, observed),
         CachedObject::VersionSet(set) => only(stack::check_versions(set)),
+        CachedObject::Revision(revision) => only(template::check_revision(revision, old)),
         CachedObject::ConfigDigest(digest) => only(config_digest::judge(digest, observed)),
         CachedObject::Child(child) if let State::Monitor(monitor) = &child.state => only(check_monitor(monitor)),
         _ => Judgement::default(),

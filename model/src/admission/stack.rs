@@ -3,7 +3,7 @@
 use super::{Access, Judgement};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problems,
-    api::{DeletionPolicy, Stack, Stored, VersionSet},
+    api::{DeletionPolicy, RolloutStrategy, Stack, Stored, VersionSet},
     decide, labels,
     observed::Namespace,
     syntax,
@@ -117,6 +117,7 @@ fn pruner(namespace: &Namespace) -> Option<(&'static str, &'static str)> {
 
 pub fn check_versions(set: &VersionSet) -> Problems {
     let mut problems: Problems = set.unreadable().cloned().into_iter().collect();
+    problems.extend(set.spec.rollout.iter().flat_map(RolloutStrategy::check));
     for (field, versions) in [("spec.components", &set.spec.components), ("spec.templates", &set.spec.templates)] {
         for (name, version) in versions {
             let at = Path::new(field).field(name);

@@ -1,1 +1,0 @@
-//! Revisions, and the staged rollout of an edited Template or VersionSet.
