@@ -16,6 +16,7 @@ use crate::{
 
 /// A volume as the Component asks for it.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(super) struct Volume {
     pub name: String,
     pub host_path: bool,

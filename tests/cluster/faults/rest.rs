@@ -166,7 +166,7 @@ impl Reading {
                 Kind::Job => {}
                 _ if child.role == ChildRole::Workload && awaited => {}
                 _ if child.role == ChildRole::Workload => {
-                    self.check_child(&self.with_hashes(child, &plan)?, component.uid())?
+                    self.check_child(&self.with_hashes(child, &plan)?, component.uid())?;
                 }
                 _ => self.check_child(child, component.uid())?,
             }

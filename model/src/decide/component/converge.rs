@@ -73,8 +73,8 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
         return convergence;
     }
     let jobs = plan.children.iter().filter(|child| child.id.kind == Kind::Job);
-    let succeeded = jobs.filter(|job| runs::state(job, resolved) == RunState::Succeeded);
-    let mut actions = Vec::from_iter(succeeded.filter_map(|job| runs::forget_failure(job, resolved)).take(1));
+    let mut succeeded = jobs.filter(|job| runs::state(job, resolved) == RunState::Succeeded);
+    let mut actions = Vec::from_iter(succeeded.find_map(|job| runs::forget_failure(job, resolved)));
     for child in obsolete(&resolved.id, plan, resolved.observed) {
         // A workload of an earlier kind serves until the new one does.
         if !child.id.kind.is_workload() || resolved.disabled() || is_rolled_out() {
