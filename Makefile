@@ -6,7 +6,7 @@ export RUST_TEST_THREADS
 
 TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
-.PHONY: image manifests test-e2e test-install test-kind test-node
+.PHONY: image manifests test-configs test-e2e test-install test-kind test-node test-pure
 .PHONY: baseline bench build cert-manager-types demo fuzz lint semver soak test
 
 build:
@@ -17,6 +17,14 @@ demo: build
 
 test: baseline
 	cargo test --workspace --locked --no-fail-fast
+
+# The tests that start no cluster.
+test-pure:
+	cargo test --workspace --locked --no-fail-fast --lib --bins
+
+# Needs promtool, actionlint and kustomize, or apt-get and micromamba to fetch them.
+test-configs:
+	scripts/check-configs
 
 # The upgrade test would build this itself, but then the compiler would slow down the tests beside it.
 baseline:

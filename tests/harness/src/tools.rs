@@ -16,6 +16,9 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+static KUBERNETES: LazyLock<String> =
+    LazyLock::new(|| env::var("STACKGATE_TEST_KUBERNETES").unwrap_or_else(|_| "1.34.3".to_owned()));
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
     Etcd,
@@ -83,7 +86,7 @@ impl Tool {
         match self {
             Self::Etcd => "3.4.16",
             Self::Helm => "4.2.0",
-            _ => "1.34.3",
+            _ => &KUBERNETES,
         }
     }
 
