@@ -1,5 +1,7 @@
 //! What `stackgate explain` says of a Template: its inputs, and the smallest Component that it accepts.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::api::{Hook, HookTime, Release, ResourceTemplate, TemplateSpec, Variable, VariableType, WorkloadKind};
@@ -47,7 +49,7 @@ pub fn sections(spec: &TemplateSpec) -> Vec<Section> {
     let exposures = spec.runtime.iter().flat_map(|runtime| &runtime.expose);
     let exposures = exposures.map(|way| Input::new(&format!("{way:?}"), "", ""));
     let all = [
-        ("spec.variables", spec.variables.iter().map(|(name, declared)| variable(name, declared)).collect()),
+        ("spec.variables", variables("", &spec.variables)),
         ("spec.config", config(spec)),
         ("spec.storage.<name>.size", storage(spec)),
         ("spec.keys.<name>.secretRef, in place of a generated key", keys(spec)),
@@ -73,19 +75,42 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> S
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
 }
 
+/// Lists each variable and then its properties, as `db.host` or `shards[].name`.
+fn variables(prefix: &str, declared: &BTreeMap<String, Variable>) -> Vec<Input> {
+    let mut inputs = Vec::new();
+    for (name, declared) in declared {
+        let name = format!("{prefix}{name}");
+        let separator = if declared.type_ == VariableType::Array { "[]." } else { "." };
+        inputs.push(variable(&name, declared));
+        inputs.extend(variables(&format!("{name}{separator}"), &declared.properties));
+    }
+    inputs
+}
+
 fn variable(name: &str, variable: &Variable) -> Input {
     let allowed = joined(variable.allowed.iter().map(|value| Some(value.0.clone())), " | ");
     let rules = [
-        Some(variable.items.map_or_else(|| variable.type_.to_string(), |items| format!("array of {}", items.0))),
+        Some(match variable.element_type() {
+            Some(element) if variable.type_ == VariableType::Array => format!("array of {element}"),
+            _ => variable.type_.to_string(),
+        }),
         variable.template.as_ref().map(|template| format!("of Template {template}")),
         (!allowed.is_empty()).then(|| format!("one of {allowed}")),
         variable.pattern.as_ref().map(|pattern| format!("matches {pattern}")),
         variable.minimum.as_ref().map(|least| format!("at least {}", least.0)),
         variable.maximum.as_ref().map(|most| format!("at most {}", most.0)),
         variable.immutable.then(|| "immutable".to_owned()),
+        (!variable.formerly.is_empty()).then(|| format!("formerly {}", variable.formerly.join(" and "))),
     ];
-    let default = variable.default.as_ref().map_or_else(|| "required".to_owned(), |value| format!("default {value}"));
-    Input::new(name, &default, &joined([Some(joined(rules, ", ")), variable.description.clone()], ". "))
+    let default = [
+        variable.from_stack.as_ref().map(|name| format!("from the Stack's {name}")),
+        variable.default.as_ref().map(|value| format!("default {value}")),
+        variable.is_required().then(|| "required".to_owned()),
+    ];
+    let deprecation =
+        variable.deprecation().map(|advice| joined(["Deprecated", advice].map(|part| Some(part.to_owned())), ": "));
+    let remark = joined([Some(joined(rules, ", ")), deprecation, variable.description.clone()], ". ");
+    Input::new(name, &joined(default, ", or "), &remark)
 }
 
 fn config(spec: &TemplateSpec) -> Vec<Input> {
@@ -196,7 +221,7 @@ impl<'a> Starter<'a> {
         let has_version = spec.version.is_some() || runtime.inherit.is_some();
         let needs_version = !has_version
             && json!([runtime, spec.resources, spec.outputs, spec.config, spec.hooks]).to_string().contains(".Version");
-        let required = spec.variables.iter().filter(|(_, variable)| variable.default.is_none());
+        let required = spec.variables.iter().filter(|(_, variable)| variable.is_required());
         let variables = required.map(|(name, variable)| RequiredVariable {
             name,
             value: example(variable),
@@ -223,7 +248,10 @@ fn example(variable: &Variable) -> Value {
         VariableType::Integer | VariableType::Number => typed(hint("1")),
         VariableType::Boolean => typed(hint("false")),
         VariableType::Array => json!([]),
-        VariableType::Object => json!({}),
+        VariableType::Object => {
+            let required = variable.properties.iter().filter(|(_, property)| property.is_required());
+            required.map(|(name, property)| (name.clone(), example(property))).collect()
+        }
     }
 }
 
@@ -263,6 +291,26 @@ mod tests {
         let lines: Vec<_> = inputs.map(|input| [input.name, input.default, input.remark].join("|")).collect();
         assert_eq!(lines, ["spec.variables.app||", "schedule||@daily", "seed|before the rollout|reversible"]);
         assert_eq!(Starter::of("task", &spec).unwrap().version, None);
+    }
+
+    #[test]
+    fn properties_are_listed_under_their_variable_and_the_starter_sets_the_required_ones() {
+        let spec = spec(&format!(
+            "{RUNTIME}, variables: {{db: {{type: object, properties: {{host: {{formerly: [server]}}, tls: {{default: 'off'}}}}}}, \
+             zone: {{fromStack: region, deprecated: use db}}}}"
+        ));
+        let inputs = sections(&spec).into_iter().flat_map(|section| section.inputs);
+        let lines: Vec<_> = inputs.map(|input| [input.name, input.default, input.remark].join("|")).collect();
+        let expected = [
+            "db|required|object",
+            "db.host|required|string, formerly server",
+            r#"db.tls|default "off"|string"#,
+            "zone|from the Stack's region|string. Deprecated: use db",
+        ];
+        assert_eq!(lines, expected);
+        let starter = Starter::of("web", &spec).unwrap();
+        let values: Value = starter.variables.into_iter().map(|variable| (variable.name, variable.value)).collect();
+        assert_eq!(values, json!({"db": {"host": PLACEHOLDER}}));
     }
 
     #[test]

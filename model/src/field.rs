@@ -3,7 +3,7 @@
 use crate::{
     Path, Problems,
     api::Strings,
-    language::{Budget, Error, Failure, Scope, Shape, Text},
+    language::{Budget, Error, Failure, ITEM, Scope, Shape, Text},
     syntax,
     wording::quoted,
 };
@@ -52,12 +52,14 @@ pub struct Compiler {
     pub problems: Problems,
     /// Each field, with each input that it reads.
     pub reads: Vec<(Path, Vec<String>)>,
+    /// Each field, with each route that it reads within a list or map. Inputs end before those.
+    pub(crate) item_reads: Vec<(Path, Vec<String>)>,
     source_bytes: usize,
 }
 
 impl Compiler {
     pub fn new(shape: Shape, problems: Problems) -> Self {
-        Self { shape, secret: false, problems, reads: Vec::new(), source_bytes: 0 }
+        Self { shape, secret: false, problems, reads: Vec::new(), item_reads: Vec::new(), source_bytes: 0 }
     }
 
     /// Offers one more top-level field to the templates that are compiled from now on, or withdraws it.
@@ -88,9 +90,16 @@ impl Compiler {
             if let Some(literal) = text.literal() {
                 self.problems.check(&path, parse(literal));
             }
-            self.reads.extend(text.inputs().iter().map(|input| (path.clone(), input.clone())));
+            self.note_reads(&path, text);
         }
         Field { path, text, parse, secret: self.secret }
+    }
+
+    /// Records what the field at a path reads.
+    pub(crate) fn note_reads(&mut self, path: &Path, text: &Text) {
+        self.reads.extend(text.inputs().iter().map(|input| (path.clone(), input.clone())));
+        let through_items = text.routes().into_iter().filter(|route| route.iter().any(|step| step == ITEM));
+        self.item_reads.extend(through_items.map(|route| (path.clone(), route)));
     }
 
     /// Compiles a field that may be unset. An empty one counts as unset.

@@ -48,6 +48,7 @@ mod storage;
 mod teardown;
 mod tenancy;
 mod upgrade;
+mod variables;
 mod workloads;
 
 use stackgate_harness::{Environment, Setup, Shared};

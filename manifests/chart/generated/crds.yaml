@@ -873,6 +873,11 @@ spec:
                         Its value where a Component gives none. Without a default the variable is
                         required.
                       x-kubernetes-preserve-unknown-fields: true
+                    deprecated:
+                      description: >-
+                        What to do instead, or `true`. A Component that sets the variable gets a
+                        warning.
+                      x-kubernetes-preserve-unknown-fields: true
                     description:
                       description: What it means, as refusals and `stackgate explain` show it.
                       nullable: true
@@ -882,6 +887,17 @@ spec:
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    formerly:
+                      description: Its earlier names. A Component may still use one, and gets a warning.
+                      items:
+                        type: string
+                      type: array
+                    fromStack:
+                      description: >-
+                        The Stack variable that gives its value where a Component gives none. It comes
+                        before `default`.
+                      nullable: true
+                      type: string
                     immutable:
                       description: >-
                         Whether its value may never change, for as long as the Component or its
@@ -900,8 +916,14 @@ spec:
                       description: A regular expression that a string must match. Anchor it with `^` and `$`.
                       nullable: true
                       type: string
+                    properties:
+                      additionalProperties:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: "For an `object`, or an array's objects: its fields. Each is a variable with all of these settings."
+                      type: object
                     template:
-                      description: "For a `component`: the Template that it must use."
+                      description: "For a `component`, or an array of them: the Template that it must use."
                       nullable: true
                       type: string
                     type:

@@ -162,12 +162,15 @@ fn granted(spec: &TemplateSpec, rules: &Value) -> Vec<Right> {
 /// anything, which is `*`.
 fn values(spec: &TemplateSpec, field: &Value) -> Vec<String> {
     static VARIABLE: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"^\{\{ *(?:toJson +)?\.Variables\.(\w+) *(?:\| *toJson *)?\}\}$").ok());
+        LazyLock::new(|| Regex::new(r"^\{\{ *(?:toJson +)?\.Variables\.([\w.]+) *(?:\| *toJson *)?\}\}$").ok());
     match field {
         Value::Array(items) => items.iter().flat_map(|item| values(spec, item)).collect(),
         Value::String(text) if text.contains("{{") => {
-            let variable = VARIABLE.as_ref().and_then(|pattern| spec.variables.get(&pattern.captures(text)?[1]));
-            match variable.map(|variable| &variable.allowed) {
+            let captures = VARIABLE.as_ref().and_then(|pattern| pattern.captures(text));
+            let input: Vec<String> = captures.iter().flat_map(|found| found[1].split('.')).map(str::to_owned).collect();
+            let declared =
+                crate::template::variables::declared_at(&spec.variables, &input).filter(|(_, rest)| rest.is_empty());
+            match declared.map(|(variable, _)| &variable.allowed) {
                 Some(allowed) if !allowed.is_empty() => allowed.iter().map(|value| value.0.clone()).collect(),
                 _ => vec!["*".to_owned()],
             }

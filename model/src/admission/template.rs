@@ -1,10 +1,12 @@
 //! The checks of a Template that only admission makes. They never make a stored Template invalid.
 
 use crate::{
-    CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Problems,
+    CachedObject, Cause, CompiledTemplate, Id, Observed, Problems,
     api::VariableType,
+    language::ITEM,
     observed::{Revisioned, StoredRevision},
     release,
+    template::variables::wiring::{self, Declaration},
     wording::suggest,
 };
 
@@ -65,49 +67,40 @@ pub(super) fn check_revision(new: &StoredRevision, old: Option<&CachedObject>) -
 
 /// Checks what is read of each `component` variable against the Template that the variable names.
 fn check_component_variables(compiled: &CompiledTemplate, observed: &dyn Observed, problems: &mut Problems) {
-    let wired =
-        compiled.template.spec.variables.iter().filter(|(_, declared)| declared.type_ == VariableType::Component);
-    for (variable, name) in wired.filter_map(|(variable, declared)| Some((variable, declared.template.as_ref()?))) {
+    for Declaration { variable, at, route } in wiring::declarations(&compiled.template.spec.variables) {
+        let (Some(name), Some(VariableType::Component)) = (&variable.template, variable.element_type()) else {
+            continue;
+        };
         let stored = observed.template(name);
         let Some(target) = (if name == compiled.name() { Some(compiled) } else { stored.as_deref() }) else {
-            let at = Path::new("spec.variables").field(variable).field("template");
-            problems.add(Cause::Waiting, at, format!("Template {name:?} does not exist yet"));
+            problems.add(Cause::Waiting, at.field("template"), format!("Template {name:?} does not exist yet"));
             continue;
         };
         let spec = &target.template.spec;
         if spec.release.is_some() && spec.runtime.is_none() {
             let message = format!("Template {name:?} is for HelmReleases; name one that has a `runtime`");
-            problems.invalid(Path::new("spec.variables").field(variable).field("template"), message);
+            problems.invalid(at.field("template"), message);
             continue;
         }
         if spec.unreadable.is_some() {
             continue;
         }
-        for (at, input) in &compiled.reads {
-            let steps: Vec<&str> = input.iter().map(String::as_str).collect();
+        let read = format!(".{}", route.join(".")).replace(".[]", "[]");
+        for (at, input) in compiled.reads.iter().chain(&compiled.item_reads) {
+            let Some(rest) = input.strip_prefix(&route[..]) else { continue };
+            let steps: Vec<&str> = rest.iter().map(String::as_str).take_while(|step| *step != ITEM).collect();
             match steps[..] {
-                ["Variables", read, "Keys", key, ..]
-                    if read == variable && spec.keys.iter().all(|known| known.name != key) =>
-                {
+                ["Keys", key, ..] if spec.keys.iter().all(|known| known.name != key) => {
                     let fix = suggest(key, spec.keys.iter().map(|known| known.name.as_str()));
-                    problems.invalid(
-                        at,
-                        format!(".Variables.{variable}.Keys.{key}: Template {name:?} has no such key; {fix}"),
-                    );
+                    problems.invalid(at, format!("{read}.Keys.{key}: Template {name:?} has no such key; {fix}"));
                 }
-                ["Variables", read, "Outputs", output, ..]
-                    if read == variable && !spec.outputs.contains_key(output) =>
-                {
+                ["Outputs", output, ..] if !spec.outputs.contains_key(output) => {
                     let fix = suggest(output, spec.outputs.keys().map(String::as_str));
-                    let message =
-                        format!(".Variables.{variable}.Outputs.{output}: Template {name:?} has no such output; {fix}");
-                    problems.invalid(at, message);
-                }
-                ["Variables", read, "Port"]
-                    if read == variable && spec.runtime.as_ref().is_none_or(|r| r.port.is_none()) =>
-                {
                     problems
-                        .invalid(at, format!(".Variables.{variable}.Port: Template {name:?} has no port; give it one"));
+                        .invalid(at, format!("{read}.Outputs.{output}: Template {name:?} has no such output; {fix}"));
+                }
+                ["Port"] if spec.runtime.as_ref().is_none_or(|runtime| runtime.port.is_none()) => {
+                    problems.invalid(at, format!("{read}.Port: Template {name:?} has no port; give it one"));
                 }
                 _ => {}
             }

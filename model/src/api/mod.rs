@@ -16,6 +16,7 @@ mod stack;
 mod status;
 mod stored;
 mod template;
+mod variable;
 mod workload;
 
 pub use component::*;
@@ -36,6 +37,7 @@ pub use stack::*;
 pub use status::*;
 pub use stored::*;
 pub use template::*;
+pub use variable::*;
 pub use workload::*;
 
 pub const GROUP: &str = crate::kind::GROUP;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     ConcurrencyPolicy, Condition, History, Hook, JobSettings, PodManagementPolicy, ResourceTemplate, RolloutStatus,
-    RolloutStrategy, Scalar, Selector, Strings, Unreadable, WorkloadKind, any_object, anything, conditions_schema, yes,
+    RolloutStrategy, Scalar, Selector, Strings, Unreadable, Variable, WorkloadKind, any_object, conditions_schema, yes,
 };
 
 /// What a kind of workload looks like, and what its users may choose. It has either `runtime` and
@@ -97,71 +97,6 @@ pub enum Role {
     #[default]
     Module,
     Resource,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Variable {
-    /// The type of its value (default `string`). A `component` names a Component in the same namespace.
-    #[serde(rename = "type")]
-    pub type_: VariableType,
-    /// For an `array`: the type of its elements, such as `string`. The rules then apply to each element.
-    #[schemars(schema_with = "anything")]
-    pub items: Option<Items>,
-    /// For a `component`: the Template that it must use.
-    pub template: Option<String>,
-    /// Its value where a Component gives none. Without a default the variable is required.
-    #[schemars(schema_with = "anything")]
-    pub default: Option<Value>,
-    /// What it means, as refusals and `stackgate explain` show it.
-    pub description: Option<String>,
-    /// The only values allowed.
-    #[serde(rename = "enum")]
-    pub allowed: Vec<Scalar>,
-    /// A regular expression that a string must match. Anchor it with `^` and `$`.
-    pub pattern: Option<String>,
-    /// The least integer, number or quantity allowed.
-    pub minimum: Option<Scalar>,
-    /// The greatest integer, number or quantity allowed.
-    pub maximum: Option<Scalar>,
-    /// Whether its value may never change, for as long as the Component or its retained data exists.
-    pub immutable: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum VariableType {
-    #[default]
-    String,
-    Integer,
-    Number,
-    Boolean,
-    Quantity,
-    Array,
-    Object,
-    Component,
-}
-
-impl std::fmt::Display for VariableType {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// An array's element type: `items: string`, or as in JSON Schema, `items: {type: string}`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Items(pub VariableType);
-
-impl<'de> Deserialize<'de> for Items {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(deserializer)?;
-        let name = match value.as_object() {
-            Some(fields) if fields.len() == 1 => fields.get("type").unwrap_or(&value),
-            _ => &value,
-        };
-        let known = VariableType::deserialize(name).map(Self);
-        known.map_err(|_| serde::de::Error::custom("use one of string, integer, number, boolean, quantity and object"))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -28,6 +28,7 @@ pub use budget::{Budget, MAX_DEPTH, MAX_OUTPUT, MAX_SOURCE, MAX_STEPS};
 pub use error::Error;
 pub(crate) use pod::NewerFields;
 pub use pod::Pod;
+pub(crate) use reads::ITEM;
 pub use reads::{Finding, Shape};
 pub use scope::Scope;
 pub use text::Text;

@@ -28,6 +28,9 @@ pub struct Finding {
     pub warning: bool,
 }
 
+/// Stands in a route for an item of a list or map that only rendering picks.
+pub(crate) const ITEM: &str = "[]";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Hop {
     Field(SmolStr),
@@ -99,7 +102,7 @@ impl fmt::Display for Route {
         }
         self.0.iter().try_for_each(|hop| match hop {
             Hop::Field(name) => write!(f, ".{}", name.escape_debug()),
-            Hop::Item => f.write_str("[]"),
+            Hop::Item => f.write_str(ITEM),
         })
     }
 }
@@ -143,6 +146,11 @@ impl Reads {
             }
         }
         reads
+    }
+
+    pub fn routes(&self) -> Vec<Vec<String>> {
+        let step = |hop: &Hop| if let Hop::Field(name) = hop { name.to_string() } else { ITEM.to_owned() };
+        self.routes.iter().map(|route| route.0.iter().map(step).collect()).collect()
     }
 
     pub fn check(&self, shape: &Shape) -> Vec<Finding> {

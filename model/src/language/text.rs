@@ -97,6 +97,11 @@ impl Text {
         self.actions().map_or(&[], |actions| &actions.reads.inputs)
     }
 
+    /// Like [`Self::inputs`], but going on through items, as in `["Variables", "peers", "[]", "Port"]`.
+    pub(crate) fn routes(&self) -> Vec<Vec<String>> {
+        self.actions().map_or_else(Vec::new, |actions| actions.reads.routes())
+    }
+
     /// Whether it hands the whole scope to a function, as `toJson .` does, and so may read anything.
     pub(crate) fn reads_everything(&self) -> bool {
         self.actions().is_some_and(|actions| actions.reads.everything)

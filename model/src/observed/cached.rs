@@ -12,7 +12,7 @@ use crate::{
     api::{Component, ConfigDigest, DigestSource, Selector, Stack, Stored, Strings, Template, VersionSet},
     labels,
     schemas::Schemas,
-    syntax,
+    template::variables::wiring,
     workload::Condition,
 };
 
@@ -201,11 +201,11 @@ impl CachedObject {
 /// Only the Template knows which variables name Components, so any that could is listed. Readers check.
 fn referred_to(component: &Component) -> impl Iterator<Item = Id> {
     let namespace = component.namespace();
-    let named = component.spec.variables.values().filter_map(|value| value.as_str());
+    let named = wiring::possible_names(&component.spec.variables).into_iter();
     let recorded = component.status.iter().flat_map(|status| &status.depends_on);
     let dependencies =
         (component.spec.depends_on.iter().chain(&component.spec.roll_after).chain(recorded).map(String::as_str))
-            .chain(named.filter(|name| syntax::service_name(name).is_ok()))
+            .chain(named)
             .map(|name| Kind::Component.id(namespace, name));
     let monitors = component.annotation(labels::MONITORS).into_iter().flat_map(|names| names.split_terminator(','));
     let monitors = monitors.map(|name| Kind::WorkloadMonitor.id(namespace, name));

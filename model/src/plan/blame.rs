@@ -3,9 +3,10 @@
 use super::{Inputs, scope::Unresolved, variables::Variables};
 use crate::{
     Cause, Path, Problem, ResolvedComponent,
-    api::VariableType,
-    language::Failure,
+    api::Stored,
+    language::{Failure, ITEM},
     problem::Step,
+    template::variables::wiring,
     wording::{some_of, suggest},
 };
 
@@ -13,7 +14,10 @@ use crate::{
 fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path> {
     let spec = &resolved.component.spec;
     let field = |input: &Vec<String>| match (input.first()?.as_str(), input.get(1)) {
-        ("Variables", Some(name)) => Some((spec.variables.contains_key(name), Path::new("spec.variables").field(name))),
+        ("Variables", Some(_)) => {
+            let declared = &resolved.template.as_ref()?.template.spec.variables;
+            Some(wiring::field_behind(declared, &spec.variables, &input[1..]))
+        }
         ("Version", _) => Some((spec.version.is_some(), Path::new("spec.version"))),
         ("Replicas", _) => Some((spec.replicas.is_some(), Path::new("spec.replicas"))),
         ("Name", _) => Some((false, Path::new("metadata.name"))),
@@ -98,12 +102,6 @@ pub(super) fn failures(
 
 /// Says where a missing value would have to come from.
 fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String]) -> Option<String> {
-    let sibling = |variable: &str| {
-        if inputs.template.variables.get(variable)?.type_ != VariableType::Component {
-            return None;
-        }
-        inputs.resolved.sibling(variables.accepted.get(variable)?.as_str()?)
-    };
     let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
     Some(match steps[..] {
         ["Version"] => ".Version is missing; set it here, or in the Stack, its VersionSet or the Template".to_owned(),
@@ -112,25 +110,47 @@ fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String
             let stack = &inputs.id.namespace;
             format!(".Stack.Variables.{name} is missing; set spec.variables.{name} in Stack {stack:?}")
         }
-        ["Variables", variable, "Port"] => {
-            let name = sibling(variable)?.metadata.name.clone()?;
-            format!("Component {name:?} has no port; name one that has")
-        }
-        ["Variables", variable, "Keys", key, ..] => {
-            let sibling = sibling(variable)?;
-            let template = inputs.observed.template(&sibling.spec.template)?;
-            let fix = suggest(key, template.template.spec.keys.iter().map(|key| key.name.as_str()));
-            format!("Component {:?} has no key {key:?}; {fix}", sibling.metadata.name.as_ref()?)
-        }
-        ["Variables", variable, "Outputs", output] => {
-            let sibling = sibling(variable)?;
-            let template = ResolvedComponent::new(&sibling, inputs.observed).template?;
-            let fix = suggest(output, template.template.spec.outputs.keys().map(String::as_str));
-            format!("Component {:?} has no output {output:?}; {fix}", sibling.metadata.name.as_ref()?)
+        ["Variables", name, ..] if variables.accepted.contains_key(name.trim_end_matches(ITEM)) => {
+            explain_missing_in_sibling(inputs, &steps)?
         }
         ["Resources", name, ..] => {
             format!("the resource {name:?} is not made, since its `condition` is false, and so has no value")
         }
         _ => return None,
+    })
+}
+
+/// Says which Component lacks the port, key or output that is read of a value of type `component`.
+fn explain_missing_in_sibling(inputs: &Inputs<'_>, missing: &[&str]) -> Option<String> {
+    // An error writes an item as `peers[]`, and a route as two steps.
+    let split = |step: &&'_ str| -> Vec<String> {
+        match step.strip_suffix(ITEM) {
+            Some(list) => vec![list.to_owned(), ITEM.to_owned()],
+            None => vec![(*step).to_owned()],
+        }
+    };
+    let missing: Vec<String> = missing.iter().flat_map(split).collect();
+    let missing: Vec<&str> = missing.iter().map(String::as_str).collect();
+    inputs.resolved.wires().iter().find_map(|wire| {
+        let route = wire.route();
+        let rest = missing.strip_prefix(&route[..])?;
+        let sibling = inputs.resolved.sibling(wire.target)?;
+        let template = ResolvedComponent::new(&sibling, inputs.observed).template?;
+        let spec = &template.template.spec;
+        let name = sibling.name();
+        match *rest {
+            ["Port"] if !route.contains(&ITEM) || spec.runtime_or_empty().port.is_none() => {
+                Some(format!("Component {name:?} has no port; name one that has"))
+            }
+            ["Keys", key, ..] if spec.keys.iter().all(|known| known.name != key) => {
+                let fix = suggest(key, spec.keys.iter().map(|key| key.name.as_str()));
+                Some(format!("Component {name:?} has no key {key:?}; {fix}"))
+            }
+            ["Outputs", output] if !spec.outputs.contains_key(output) => {
+                let fix = suggest(output, spec.outputs.keys().map(String::as_str));
+                Some(format!("Component {name:?} has no output {output:?}; {fix}"))
+            }
+            _ => None,
+        }
     })
 }

@@ -121,7 +121,8 @@ impl Plan {
 
     /// For a Template that reads live values or outputs, which change without any edit: a hash of all that is planned.
     pub fn live_hash(&self, resolved: &ResolvedComponent<'_>) -> Option<String> {
-        let mut steps = resolved.template.as_ref()?.reads.iter().flat_map(|(_, input)| input);
+        let compiled = resolved.template.as_ref()?;
+        let mut steps = compiled.reads.iter().chain(&compiled.item_reads).flat_map(|(_, input)| input);
         if self.outputs.is_empty() && !steps.any(|step| step == "Resources" || step == "Outputs") {
             return None;
         }

@@ -4,7 +4,10 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{ExistingData, GeneratedKey, Inputs, Plan, Record, variables::Variables};
-use crate::{Cause, Id, Path, Problems, template::variables::magnitude};
+use crate::{
+    Cause, Id, Path, Problems,
+    template::variables::{Rule, Rules, magnitude},
+};
 
 fn digest(value: &Value) -> Value {
     format!("sha256:{}", hex::encode(Sha256::digest(value.to_string()))).into()
@@ -27,18 +30,79 @@ pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, keys: &[Generate
         record.brought.insert(name.clone(), choice.secret_ref.name.clone());
     }
     for (name, value) in &variables.accepted {
-        if !inputs.template.variables.get(name).is_some_and(|declared| declared.immutable) {
-            continue;
-        }
-        if inputs.compiled.variables.hides(name) {
-            record.secret.insert(name.clone(), digest(value));
-        } else if value.to_string().len() > 200 {
-            record.immutable.insert(name.clone(), digest(value));
-        } else {
-            record.immutable.insert(name.clone(), value.clone());
+        if let Some(rule) = inputs.compiled.variables.0.get(name) {
+            add_immutable(&mut record, name, rule, value, false);
         }
     }
     record
+}
+
+/// Records each property by itself, as `db/name` or `shards/0/name`, so that a Template may add and rename others.
+fn add_immutable(record: &mut Record, key: &str, rule: &Rule, value: &Value, in_immutable: bool) {
+    let is_immutable = in_immutable || rule.declared.immutable;
+    if is_immutable && !rule.declared.is_group() {
+        if rule.hidden {
+            record.secret.insert(key.to_owned(), digest(value));
+        } else if value.to_string().len() > 200 {
+            record.immutable.insert(key.to_owned(), digest(value));
+        } else {
+            record.immutable.insert(key.to_owned(), value.clone());
+        }
+        return;
+    }
+    for (name, property) in &rule.properties.0 {
+        if let Value::Array(items) = value {
+            for (index, item) in items.iter().enumerate() {
+                add_immutable(record, &format!("{key}/{index}/{name}"), property, &item[name], false);
+            }
+        } else {
+            add_immutable(record, &format!("{key}/{name}"), property, &value[name], is_immutable);
+        }
+    }
+}
+
+/// The variable or property that a record's key stands for now, with its present value.
+struct Recorded<'a> {
+    at: Path,
+    rule: &'a Rule,
+    value: &'a Value,
+}
+
+impl<'a> Recorded<'a> {
+    /// Returns none if it is no longer immutable, or has no value.
+    fn find(rules: &'a Rules, variables: &'a Variables, key: &str) -> Option<Self> {
+        let mut steps = key.split('/');
+        let (name, rule) = rules.named(steps.next()?)?;
+        // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
+        let value = variables.accepted.get(name).or(variables.refused.get(name))?;
+        let mut found = Self { at: Path::new("spec.variables").field(name), rule, value };
+        let mut is_immutable = rule.declared.immutable;
+        for step in steps {
+            found = if let Value::Array(items) = found.value {
+                let index: usize = step.parse().ok()?;
+                Self { at: found.at.index(index), rule: found.rule, value: items.get(index)? }
+            } else {
+                let (name, rule) = found.rule.properties.named(step)?;
+                is_immutable |= rule.declared.immutable;
+                Self { at: found.at.field(name), rule, value: found.value.get(name)? }
+            };
+        }
+        is_immutable.then_some(found)
+    }
+
+    fn is_still(&self, was: &Value) -> bool {
+        let type_ = self.rule.declared.type_;
+        let size = magnitude(type_, self.value);
+        if was == self.value || *was == digest(self.value) || (size.is_some() && size == magnitude(type_, was)) {
+            return true;
+        }
+        // A value that was recorded whole lacks the properties that have been added or renamed since.
+        let mut problems = Problems::default();
+        let has_properties = !self.rule.properties.0.is_empty();
+        has_properties
+            && self.rule.check(was, &self.at, None, &mut problems).value == *self.value
+            && !problems.refuses()
+    }
 }
 
 /// Holds the Component to the Template and the immutable values in each existing record, and in the previous plan's.
@@ -73,25 +137,19 @@ fn check_immutable(
     holder: Option<&Id>,
     problems: &mut Problems,
 ) {
-    for (name, was) in record.immutable.iter().chain(&record.secret) {
-        let Some(declared) = inputs.template.variables.get(name).filter(|declared| declared.immutable) else {
-            continue;
-        };
-        // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
-        let Some(now) = variables.accepted.get(name).or(variables.refused.get(name)) else { continue };
-        let size = magnitude(declared.type_, now);
-        if was == now || *was == digest(now) || (size.is_some() && size == magnitude(declared.type_, was)) {
+    for (key, was) in record.immutable.iter().chain(&record.secret) {
+        let Some(now) = Recorded::find(&inputs.compiled.variables, variables, key) else { continue };
+        if now.is_still(was) {
             continue;
         }
-        let is_hidden =
-            inputs.compiled.variables.hides(name) || was.as_str().is_some_and(|was| was.starts_with("sha256:"));
+        let is_hidden = now.rule.hidden || was.as_str().is_some_and(|was| was.starts_with("sha256:"));
         let was = if is_hidden { "its first value".to_owned() } else { was.to_string() };
         let made_with = match holder {
             Some(holder) if record.retained => format!(", which {holder} was made with"),
             _ => String::new(),
         };
         let message = format!("cannot change once it is set; keep {was}{made_with}, or make a new Component");
-        add_once(problems, Cause::Immutable, Path::new("spec.variables").field(name), message);
+        add_once(problems, Cause::Immutable, now.at, message);
     }
 }
 

@@ -13,13 +13,18 @@ use super::{
 };
 use crate::{
     Cause, Path, Problems, ResolvedComponent,
-    api::{Stored, Strings, VariableType},
+    api::{Stored, Strings},
     field::Renderer,
-    language::Scope,
+    language::{ITEM, Scope},
+    problem::Step,
+    template::variables::wiring::Wire,
 };
 
 /// A port may be made from another Component's, and that one from a third's. So many are followed for one variable.
 const MOST_FOLLOWED: usize = 32;
+
+/// How many Components the variables of one may name. Each is planned in part whenever that one is.
+const MOST_WIRED: usize = 500;
 
 /// The inputs, such as `.Variables.workers`, that have no value because of a problem that is reported already. A field
 /// that fails for lack of one is not reported as well.
@@ -32,7 +37,7 @@ impl Unresolved {
     }
 
     pub fn covers(&self, read: &[String]) -> bool {
-        self.0.iter().any(|input| read.starts_with(input))
+        self.0.iter().any(|input| read.starts_with(input) || (read.len() > 1 && input.starts_with(read)))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,7 +55,7 @@ struct Root<'a> {
     version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     replicas: Option<i32>,
-    variables: BTreeMap<String, Value>,
+    variables: Value,
     stack: StackView<'a>,
 }
 
@@ -77,32 +82,50 @@ struct SiblingView<'a> {
 
 /// All that template strings can read, but for the ports.
 pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, problems: &mut Problems) -> (Scope, Unresolved) {
-    let mut views = BTreeMap::new();
-    for (name, target) in targets(inputs, variables) {
-        views.insert(name, view(inputs, name, target, &mut 0, problems));
+    let wires = accepted_wires(inputs, variables);
+    let mut views = Vec::new();
+    for (number, wire) in wires.iter().enumerate() {
+        if number == MOST_WIRED {
+            problems.invalid(&wire.at, format!("the variables name more than the limit of {MOST_WIRED} Components"));
+        }
+        views.push((wire, if number < MOST_WIRED { view(inputs, wire, &mut 0, problems) } else { None }));
     }
     assemble(inputs, variables, views, problems)
 }
 
-/// Each variable of type `component` that names one, with that name.
-fn targets<'a>(inputs: &Inputs<'a>, variables: &'a Variables) -> Vec<(&'a str, &'a str)> {
-    let mut targets = Vec::new();
-    for (name, declared) in &inputs.template.variables {
-        if declared.type_ == VariableType::Component
-            && let Some(Value::String(target)) = variables.accepted.get(name)
-            && !target.is_empty()
-        {
-            targets.push((name.as_str(), target.as_str()));
-        }
-    }
-    targets
+/// The values of type `component` in the variables that keep to their rules.
+fn accepted_wires<'a>(inputs: &Inputs<'a>, variables: &Variables) -> Vec<Wire<'a>> {
+    let mut wires = inputs.resolved.wires();
+    wires.retain(|wire| variables.accepted.contains_key(wire.variable()));
+    wires
 }
 
-/// `views` has what the variables of type `component` give, or none for one whose Component could not be read.
+/// Replaces the value at a place within `.Variables`.
+fn put(values: &mut Value, place: &Path, view: Value) {
+    let mut steps = place.steps().iter().peekable();
+    let mut value = values;
+    while let Some(step) = steps.next() {
+        // One that names no Component is left out, so that `if` can test for it.
+        if let (Step::Field(name), None, Value::Null, Some(fields)) = (step, steps.peek(), &view, value.as_object_mut())
+        {
+            fields.remove(name.as_str());
+            return;
+        }
+        let inner = match step {
+            Step::Field(name) => value.get_mut(name.as_str()),
+            Step::Index(index) => value.get_mut(index),
+        };
+        let Some(inner) = inner else { return };
+        value = inner;
+    }
+    *value = view;
+}
+
+/// `views` has what each value of type `component` gives, or none for one whose Component could not be read.
 fn assemble(
     inputs: &Inputs<'_>,
     variables: &Variables,
-    mut views: BTreeMap<&str, Option<Value>>,
+    views: Vec<(&Wire<'_>, Option<Value>)>,
     problems: &mut Problems,
 ) -> (Scope, Unresolved) {
     let mut unresolved = Unresolved::default();
@@ -111,19 +134,18 @@ fn assemble(
         problems.push(waiting);
         None
     });
-    let mut values = BTreeMap::new();
-    for (name, declared) in &inputs.template.variables {
-        let mut value = variables.accepted.get(name).cloned();
-        if value.is_some() && declared.type_ == VariableType::Component {
-            // One that names no Component is left out, so that `if` can test for it.
-            let Some(view) = views.remove(name.as_str()) else { continue };
-            value = view;
+    for name in inputs.template.variables.keys().filter(|name| !variables.accepted.contains_key(*name)) {
+        unresolved.insert(&["Variables", name]);
+    }
+    let mut values: Value = variables.accepted.clone().into_iter().collect();
+    for (wire, view) in views {
+        if view.is_none() {
+            // What reads a list depends on all of its items.
+            let mut input = wire.route();
+            input.truncate(input.iter().position(|step| *step == ITEM).unwrap_or(input.len()));
+            unresolved.insert(&input);
         }
-        if let Some(value) = value {
-            values.insert(name.clone(), value);
-        } else {
-            unresolved.insert(&["Variables", name]);
-        }
+        put(&mut values, &wire.place, view.unwrap_or_default());
     }
     let no_variables = Strings::new();
     let stack = inputs.resolved.stack.as_ref().map(|stack| &stack.spec);
@@ -144,22 +166,20 @@ fn assemble(
     (Scope::new(serde_json::to_value(root).unwrap_or_default()), unresolved)
 }
 
-/// What a variable gives of the Component that it names. `followed` counts the Components that are read for it.
-fn view(
-    inputs: &Inputs<'_>,
-    variable: &str,
-    target: &str,
-    followed: &mut usize,
-    problems: &mut Problems,
-) -> Option<Value> {
-    let at = Path::new("spec.variables").field(variable);
+/// What a value gives of the Component that it names, or null if it names none. `followed` counts the Components that
+/// are read for it.
+fn view(inputs: &Inputs<'_>, wire: &Wire<'_>, followed: &mut usize, problems: &mut Problems) -> Option<Value> {
+    let Wire { target, at, .. } = wire;
+    if target.is_empty() {
+        return Some(Value::Null);
+    }
     let Some(sibling) = inputs.resolved.sibling(target) else {
         problems.add(Cause::Waiting, at, absent(target));
         return None;
     };
     let resolved = ResolvedComponent::new(&sibling, inputs.observed);
     let uses = &sibling.spec.template;
-    if let Some(wanted) = &inputs.template.variables.get(variable)?.template
+    if let Some(wanted) = wire.template
         && sibling.unreadable().is_none()
         && wanted != uses
         && !resolved.template.as_ref().is_some_and(|template| template.succeeds(wanted))
@@ -167,8 +187,10 @@ fn view(
         problems.invalid(at, format!("Component {target:?} uses Template {uses:?}; name one that uses {wanted:?}"));
         return None;
     }
-    let reads = || inputs.compiled_template.reads.iter().map(|(_, input)| input);
-    let with_outputs = reads().any(|input| may_read(input, &["Variables", variable, "Outputs"]));
+    let compiled = inputs.compiled_template;
+    let reads = || compiled.reads.iter().chain(&compiled.item_reads).map(|(_, input)| input);
+    let outputs = [&wire.route()[..], &["Outputs"]].concat();
+    let with_outputs = reads().any(|input| may_read(input, &outputs));
     let view = sibling_view(&resolved, with_outputs, followed);
     if *followed > MOST_FOLLOWED {
         let message = format!(
@@ -184,7 +206,11 @@ fn view(
     {
         // A missing output must not count as false or empty, or a `condition` that reads it would delete a child.
         let is_read = |name: &str| {
-            reads().any(|input| input.len() > 2 && may_read(input, &["Variables", variable, "Outputs", name]))
+            let output = [&outputs[..], &[name]].concat();
+            let is_named = |input: &Vec<String>| input.len() >= outputs.len() && may_read(input, &output);
+            // Under a `forEach` over a list of Components, each is `.Item`.
+            let is_of_item = |input: &Vec<String>| outputs.contains(&ITEM) && *input == ["Item", "Outputs", name];
+            reads().any(|input| is_named(input) || (with_outputs && is_of_item(input)))
         };
         let mut declared = template.template.spec.outputs.keys();
         if let Some(missing) = declared.find(|name| is_read(name) && view["Outputs"].get(name).is_none()) {
@@ -210,13 +236,17 @@ fn sibling_view(sibling: &ResolvedComponent<'_>, with_outputs: bool, followed: &
     // Its problems are for its own status to report.
     let mut ignored = Problems::default();
     let variables = variables::resolve(&inputs, &mut ignored);
-    let mut views = BTreeMap::new();
-    for (name, target) in targets(&inputs, &variables) {
+    let wires = accepted_wires(&inputs, &variables);
+    let mut views = Vec::new();
+    for wire in &wires {
         let fixed_outputs = inputs.compiled.outputs.iter().filter(|output| with_outputs && !output.is_live());
+        let route = wire.route();
         let feeds_an_output =
-            fixed_outputs.flat_map(|output| output.value.inputs()).any(|input| may_read(input, &["Variables", name]));
-        if feeds_an_output || inputs.compiled.service.port_reads(name) {
-            views.insert(name, view(&inputs, name, target, followed, &mut ignored));
+            fixed_outputs.flat_map(|output| output.value.inputs()).any(|input| may_read(input, &route));
+        if feeds_an_output || inputs.compiled.service.port_reads(wire.variable()) {
+            views.push((wire, view(&inputs, wire, followed, &mut ignored)));
+        } else {
+            views.push((wire, Some(Value::Null)));
         }
     }
     let (scope, mut unresolved) = assemble(&inputs, &variables, views, &mut ignored);

@@ -8,8 +8,9 @@ use revision::RevisionInUse;
 
 use crate::{
     CachedObject, Cause, CompiledTemplate, Id, Kind, Observed, Path, Problem,
-    api::{Component, ComponentStatus, Role, Stack, Stored, VariableType, VersionSet},
+    api::{Component, ComponentStatus, Role, Stack, Stored, VersionSet},
     observed::{LiveChild, Revisioned},
+    template::variables::wiring::{self, Wire},
 };
 
 /// A Component may inherit from one that inherits in turn, through so many.
@@ -111,10 +112,16 @@ impl<'a> ResolvedComponent<'a> {
 
     /// The name of the Component whose config, keys and version it inherits.
     pub(crate) fn parent(&self) -> Option<&str> {
-        let spec = &self.readable_template()?.spec;
-        let name = spec.runtime.as_ref()?.inherit.as_ref()?;
-        let given = self.component.spec.variables.get(name).filter(|value| !value.is_null());
-        given.or(spec.variables.get(name)?.default.as_ref())?.as_str().filter(|name| !name.is_empty())
+        let name = self.readable_template()?.spec.runtime.as_ref()?.inherit.as_ref()?;
+        let wire = self.wires().into_iter().find(|wire| wire.variable() == name)?;
+        Some(wire.target).filter(|name| !name.is_empty())
+    }
+
+    /// The values of type `component` among its variables.
+    pub(crate) fn wires(&self) -> Vec<Wire<'_>> {
+        let Some(template) = self.readable_template() else { return Vec::new() };
+        let stack = self.stack.as_ref().map(|stack| &stack.spec.variables);
+        wiring::wires(&template.spec.variables, &self.component.spec.variables, stack)
     }
 
     /// The names of the Components that every change of its pods waits for.
@@ -188,12 +195,7 @@ impl<'a> ResolvedComponent<'a> {
         let rolled_after = spec.roll_after.iter().enumerate();
         let listed =
             listed.chain(rolled_after.map(|(index, name)| (Path::new("spec.rollAfter").index(index), &**name)));
-        let variables = self.readable_template().into_iter().flat_map(|template| &template.spec.variables);
-        let wired = variables.filter(|(_, variable)| variable.type_ == VariableType::Component);
-        let wired = wired.filter_map(|(name, variable)| {
-            let value = spec.variables.get(name).filter(|value| !value.is_null()).or(variable.default.as_ref())?;
-            Some((Path::new("spec.variables").field(name), value.as_str().filter(|name| !name.is_empty())?))
-        });
+        let wired = self.wires().into_iter().filter(|wire| !wire.target.is_empty()).map(|wire| (wire.at, wire.target));
         listed.chain(wired).collect()
     }
 

@@ -40,8 +40,8 @@ impl CompiledRuntime {
         // The Service comes first because it offers `.Port` to the rest.
         let service = service::Template::compile(runtime, compiler);
         let config = spec.config.as_ref().map(|config| config::Template::compile(config, compiler));
-        let is_secret = |name: &str| config.as_ref().is_some_and(|config| config.hides(name));
-        let variables = variables::Rules::compile(&spec.variables, is_secret, &mut compiler.problems);
+        let secrets = config.as_ref().map(config::Template::secret_inputs).unwrap_or_default();
+        let variables = variables::Rules::compile(&spec.variables, secrets, &mut compiler.problems);
         keys::check(spec, &mut compiler.problems);
         let storage = storage::Template::compile(spec, compiler);
         workload::check(spec, runtime, &mut compiler.problems);

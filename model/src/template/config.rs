@@ -50,11 +50,19 @@ impl Template {
         Self { declared: config.clone(), defaults, files, additional }
     }
 
-    /// Whether a variable may end up in secret config, by its name or as part of `.Variables` or `.`.
-    pub fn hides(&self, variable: &str) -> bool {
-        let mut inputs = self.defaults.iter().chain(&self.files).flat_map(|(_, field)| field.inputs());
-        self.declared.secret
-            && inputs.any(|input| input.iter().zip(["Variables", variable]).all(|(read, step)| read == step))
+    /// The inputs that may end up in secret config.
+    pub fn secret_inputs(&self) -> Vec<Vec<String>> {
+        let mut inputs = Vec::new();
+        if !self.declared.secret {
+            return inputs;
+        }
+        for (_, field) in self.defaults.iter().chain(&self.files) {
+            inputs.extend_from_slice(field.inputs());
+            if field.reads_everything() {
+                inputs.extend(["Variables", "Stack", "Resources"].map(|root| vec![root.to_owned()]));
+            }
+        }
+        inputs
     }
 
     pub fn allows(&self, key: &str) -> bool {

@@ -52,7 +52,7 @@ impl Template {
         container.as_object_mut()?.entry("image").or_insert("unused".into());
         match Pod::compile(&json!({"containers": [container]}), &at, &compiler.shape) {
             Ok(container) => {
-                compiler.reads.extend(container.inputs_at(&Path::default()).into_iter().map(|read| (at.clone(), read)));
+                container.texts().for_each(|text| compiler.note_reads(&at, text));
                 Some(Self { declared: hook.clone(), condition, container })
             }
             Err(problems) => {

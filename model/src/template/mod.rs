@@ -49,6 +49,8 @@ pub struct CompiledTemplate {
     pub problems: Problems,
     /// Each of its fields, with each input that it reads.
     pub(crate) reads: Vec<(Path, Vec<String>)>,
+    /// The same for what is read within the items of a list, such as `["Variables", "peers", "[]", "Port"]`.
+    pub(crate) item_reads: Vec<(Path, Vec<String>)>,
     /// None if the problems refuse it.
     body: Option<Arc<Body>>,
     named_kinds: Vec<GroupVersionKind>,
@@ -77,7 +79,16 @@ impl CompiledTemplate {
         let awaits_schemas = named_kinds.iter().any(|kind| schemas.awaits(kind));
         if let Some(problem) = template.unreadable().cloned() {
             let problems = problem.into();
-            return Self { template, problems, reads: Vec::new(), body: None, named_kinds, lookups, awaits_schemas };
+            return Self {
+                template,
+                problems,
+                reads: Vec::new(),
+                item_reads: Vec::new(),
+                body: None,
+                named_kinds,
+                lookups,
+                awaits_schemas,
+            };
         }
         let mut compiler = Compiler::new(Shape::Fields(BTreeMap::new()), check_identity(&template));
         let body = match (&spec.runtime, &spec.release) {
@@ -96,9 +107,9 @@ impl CompiledTemplate {
                 None
             }
         };
-        let Compiler { problems, reads, .. } = compiler;
+        let Compiler { problems, reads, item_reads, .. } = compiler;
         let body = if problems.refuses() { None } else { body.map(Arc::new) };
-        Self { template, problems, reads, body, named_kinds, lookups, awaits_schemas }
+        Self { template, problems, reads, item_reads, body, named_kinds, lookups, awaits_schemas }
     }
 
     /// The kinds whose schemas it is checked against.

@@ -1,6 +1,6 @@
 //! `outputs`: what a Component tells those that name it.
 
-use super::{config, resources::Resource};
+use super::{config, resources::Resource, variables};
 use crate::{
     Path,
     api::{TemplateSpec, VariableType},
@@ -38,8 +38,7 @@ pub(super) fn compile_all(
         if value.reads_everything() {
             inputs.push(Vec::new());
         }
-        let overlaps =
-            |secret: &&Vec<String>| inputs.iter().any(|read| read.starts_with(secret) || secret.starts_with(read));
+        let overlaps = |secret: &&Vec<String>| inputs.iter().any(|read| variables::overlaps(read, secret));
         if let Some(secret) = secrets.iter().find(overlaps) {
             let message = format!(
                 "would show .{} in the status, and that feeds secret config; pass the name of a Secret instead",
@@ -54,29 +53,18 @@ pub(super) fn compile_all(
 
 /// The inputs of secret config, but for names and ports, which are no secret wherever they are used.
 fn secret_inputs(spec: &TemplateSpec, config: &config::Template) -> Vec<Vec<String>> {
-    if !config.declared.secret {
-        return Vec::new();
-    }
-    let is_component = |name: &str| spec.variables.get(name).is_some_and(|v| v.type_ == VariableType::Component);
-    let mut secrets = Vec::new();
-    for (_, field) in config.defaults.iter().chain(&config.files) {
-        if field.reads_everything() {
-            secrets.push(vec!["Variables".to_owned()]);
+    let mut secrets = config.secret_inputs();
+    secrets.retain(|input| {
+        let steps: Vec<&str> = input.iter().map(String::as_str).collect();
+        match steps[..] {
+            ["Resources", _, "metadata", ..] => false,
+            ["Variables", ..] => variables::declared_at(&spec.variables, &input[1..])
+                .is_none_or(|(variable, _)| variable.element_type() != Some(VariableType::Component)),
+            ["Resources", ..] | ["Stack"] | ["Stack", "Variables", ..] => true,
+            _ => false,
         }
-        for input in field.inputs() {
-            let steps: Vec<&str> = input.iter().map(String::as_str).collect();
-            let is_secret = match steps[..] {
-                ["Variables", name, ..] => !is_component(name),
-                ["Resources", _, "metadata", ..] => false,
-                ["Variables"] | ["Resources", ..] | ["Stack"] | ["Stack", "Variables", ..] => true,
-                _ => false,
-            };
-            if is_secret {
-                secrets.push(input.clone());
-            }
-        }
-    }
-    secrets
+    });
+    variables::with_aliases(&spec.variables, secrets)
 }
 
 /// The inputs that the Template writes into the part of a resource that `read` names.

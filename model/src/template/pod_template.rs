@@ -47,7 +47,7 @@ impl Template {
                 return None;
             }
         };
-        compiler.reads.extend(spec.inputs_at(&Path::default()).into_iter().map(|input| (at.field("pod"), input)));
+        spec.texts().for_each(|text| compiler.note_reads(&at.field("pod"), text));
         Some(Self { spec, labels, annotations })
     }
 }

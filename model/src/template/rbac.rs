@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::resources::kind_of;
+use super::{resources::kind_of, variables};
 use crate::{
     Path, Problems,
-    api::{ResourceTemplate, TemplateSpec},
+    api::{ResourceTemplate, TemplateSpec, Variable, VariableType},
     field::Field,
     labels,
     language::{Text, Tree},
@@ -60,7 +60,9 @@ pub(super) fn check_inputs(
     problems: &mut Problems,
 ) {
     let is_fixed = |input: &[String]| match input {
-        [root, name, ..] if root == "Variables" => spec.variables.get(name).is_some_and(|v| !v.allowed.is_empty()),
+        [root, rest @ ..] if root == "Variables" => {
+            variables::declared_at(&spec.variables, rest).is_some_and(|(variable, rest)| is_enumerated(variable, rest))
+        }
         _ => false,
     };
     let items_are_fixed =
@@ -98,6 +100,16 @@ pub(super) fn check_inputs(
             problems.invalid(path, message);
         }
     }
+}
+
+/// Whether the Template lists all that the part `rest` of a variable can be.
+fn is_enumerated(variable: &Variable, rest: &[String]) -> bool {
+    if !variable.properties.is_empty() {
+        return variable.properties.values().all(|property| is_enumerated(property, &[]));
+    }
+    // `enum` fixes a Component's name, but its port, keys and outputs are a tenant's to choose.
+    let reads_more_than_a_name = variable.element_type() == Some(VariableType::Component) && rest != ["Name"];
+    !variable.allowed.is_empty() && !reads_more_than_a_name
 }
 
 fn field_name(step: &Step) -> Option<&str> {

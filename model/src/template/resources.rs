@@ -193,7 +193,7 @@ impl Declared<'_> {
         }
         let tree = tree.map_err(|problems| compiler.problems.extend(problems)).ok()?;
         for (path, text) in tree.texts() {
-            compiler.reads.extend(text.inputs().iter().map(|input| (path.clone(), input.clone())));
+            compiler.note_reads(path, text);
         }
         let mut binds_own_role = false;
         if kind.group == rbac::GROUP {

@@ -1,5 +1,7 @@
 //! The names that a `runtime` Template's strings may read.
 
+use std::collections::BTreeMap;
+
 use crate::{
     api::{TemplateSpec, Variable, VariableType},
     language::Shape,
@@ -7,12 +9,27 @@ use crate::{
 
 /// It must match the values that `plan::scope` builds. The Service adds `.Port` and `.TargetPort`.
 pub(super) fn shape(spec: &TemplateSpec) -> Shape {
+    use Shape::{Map, Scalar};
+    fields([
+        ("Name", Scalar),
+        ("Namespace", Scalar),
+        ("Version", Scalar),
+        ("Replicas", Scalar),
+        ("Variables", variables(&spec.variables)),
+        ("Stack", fields([("Name", Scalar), ("Debug", Scalar), ("Dev", Scalar), ("Variables", Map(Box::new(Scalar)))])),
+    ])
+}
+
+fn variables(declared: &BTreeMap<String, Variable>) -> Shape {
+    Shape::Fields(declared.iter().map(|(name, declared)| (name.clone(), variable(declared))).collect())
+}
+
+fn variable(declared: &Variable) -> Shape {
     use Shape::{Any, List, Map, Scalar};
-    let variable = |variable: &Variable| match (variable.type_, variable.items.map(|items| items.0)) {
-        (VariableType::Object, _) => Map(Box::new(Any)),
-        (VariableType::Array, None | Some(VariableType::Object)) => List(Box::new(Any)),
-        (VariableType::Array, Some(_)) => List(Box::new(Scalar)),
-        (VariableType::Component, _) => {
+    let element = match declared.element_type() {
+        Some(VariableType::Object) if !declared.properties.is_empty() => variables(&declared.properties),
+        Some(VariableType::Object) => Map(Box::new(Any)),
+        Some(VariableType::Component) => {
             let key = fields([("Secret", Scalar), ("Key", Scalar)]);
             fields([
                 ("Name", Scalar),
@@ -21,17 +38,10 @@ pub(super) fn shape(spec: &TemplateSpec) -> Shape {
                 ("Outputs", Map(Box::new(Scalar))),
             ])
         }
-        _ => Scalar,
+        Some(_) => Scalar,
+        None => Any,
     };
-    let variables = spec.variables.iter().map(|(name, declared)| (name.clone(), variable(declared))).collect();
-    fields([
-        ("Name", Scalar),
-        ("Namespace", Scalar),
-        ("Version", Scalar),
-        ("Replicas", Scalar),
-        ("Variables", Shape::Fields(variables)),
-        ("Stack", fields([("Name", Scalar), ("Debug", Scalar), ("Dev", Scalar), ("Variables", Map(Box::new(Scalar)))])),
-    ])
+    if declared.type_ == VariableType::Array { List(Box::new(element)) } else { element }
 }
 
 fn fields<const N: usize>(fields: [(&str, Shape); N]) -> Shape {

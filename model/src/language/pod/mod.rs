@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::tree::{Failure, Tree, Type};
-use super::{Budget, Scope, Shape};
+use super::{Budget, Scope, Shape, Text};
 use crate::problem::{Path, Problem, Problems};
 
 const NO_CONTAINERS: &str = "a pod needs at least one container; add one";
@@ -111,6 +111,11 @@ impl Pod {
             .map_err(|error| vec![self.tree.failure(&error.path().into(), error.inner().to_string())])?;
         let newer = if self.may_have_newer_fields { NewerFields::of(&json, &POD) } else { NewerFields::default() };
         Ok((pod, newer))
+    }
+
+    /// Each string with actions in it.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &Text> {
+        self.tree.texts().map(|(_, text)| text)
     }
 
     /// The inputs of the strings at, above or under a path within the PodSpec, such as `containers[0].resources`.

@@ -1,0 +1,59 @@
+//! Nested variables, lists of Components, and values that come from a Stack or under a former name.
+
+use serde_json::{Value, json};
+use stackgate_harness::Cluster;
+
+use crate::{
+    fixtures::Web,
+    shared,
+    stacks::{assert_warns, wait_message},
+};
+
+/// A Template with these variables, whose container has one argument.
+fn with_argument(variables: &str, argument: &str) -> Web {
+    let pod = json!({"containers": [{"name": "web", "image": "nginx:1.27", "args": [argument]}]});
+    Web::new(&format!("{{variables: {variables}, runtime: {{pod: {pod} }} }}"))
+}
+
+fn argument(deployment: &Value) -> &Value {
+    &deployment["spec"]["template"]["spec"]["containers"][0]["args"][0]
+}
+
+fn wait_argument(ns: &Cluster, expected: &str) {
+    ns.wait_until("deployment/front", |deployment| argument(deployment) == expected);
+}
+
+#[test]
+fn the_api_server_keeps_nested_variables_and_a_slip_in_one_is_refused() {
+    let ns = shared().namespace("nested");
+    let db = "{db: {type: object, properties: {host: {formerly: [server]}, pool: {type: object, properties: {size: {type: integer, default: 5}}}}}}";
+    let web = with_argument(db, "{{ .Variables.db.host }}/{{ .Variables.db.pool.size }}");
+    let slip = web.template("{variables: {db: {properties: {host: {defualt: a}}}}}");
+    ns.rejects(&slip, "spec.variables.db.properties.host.defualt", r#"did you mean "default"?"#);
+    ns.accepts(&web.template("{}"));
+
+    let misspelt = web.component("front", "{variables: {db: {host: a, pool: {szie: 1}}}}");
+    ns.rejects(&misspelt, "spec.variables.db.pool.szie", r#"did you mean "size"?"#);
+    let warnings = ns.accepts(&web.component("front", "{variables: {db: {server: a}}}"));
+    assert_warns(&warnings, r#"spec.variables.db.server: is now called "host""#);
+    wait_argument(&ns, "a/5");
+}
+
+#[test]
+fn each_component_of_a_list_is_waited_for_and_a_change_of_one_is_followed() {
+    let ns = shared().namespace("peers");
+    let peer = Web::applied(&ns, "{outputs: {workers: '{{ .Variables.workers }}'}}");
+    let source = "{{ range .Variables.peers }}{{ .Name }}={{ .Outputs.workers }};{{ end }}";
+    let web = with_argument("{peers: {type: array, items: component}}", source);
+    ns.accepts(&web.template("{}"));
+    peer.run(&ns, "a", "{}");
+    ns.accepts(&web.component("front", "{variables: {peers: [a, b]}}"));
+    wait_message(&ns, "component/front", r#"Component "b" does not exist yet"#);
+
+    peer.run(&ns, "b", "{}");
+    wait_argument(&ns, "a=2;b=2;");
+    assert_eq!(ns.wait_ready("component/front")["status"]["dependsOn"], json!(["a", "b"]));
+    ns.accepts(&peer.component("b", "{variables: {workers: 3}}"));
+    wait_argument(&ns, "a=2;b=3;");
+    ns.rejects(&peer.component("a", "{dependsOn: [front]}"), "spec.dependsOn[0]", "a -> front -> a");
+}
