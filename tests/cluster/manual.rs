@@ -43,6 +43,7 @@ fn completed(page: &str, excerpt: &Value) -> Vec<Value> {
             let name = if has("outputs") { "cnpg".to_owned() } else { unique("recipe") };
             in_use(&name, excerpt, "{}")[..1].to_vec()
         }
+        "templates.md" => in_use(&unique("nested"), excerpt, "variables: {mail: {host: smtp}}"),
         "stacks.md" => in_use("wired", excerpt, "variables: {db: db}"),
         "storage-and-keys.md" if has("storage") => in_use("stateful", excerpt, "{}"),
         "storage-and-keys.md" => {
