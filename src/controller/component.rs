@@ -57,6 +57,10 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
             None => plan_after(None, &resolved),
         };
         let Observation { digests, replica_sets, exits, located } = pass.observe(&planned).await?;
+        // A move rewrites the record of Jobs for the other revision. Going on with this one could run a hook again.
+        if context.observed().component(id).is_some_and(|latest| rollout::has_moved(&component, &latest)) {
+            return Err(Error::Stale(id.clone()));
+        }
         pass.children.api = context.api.with_intent(intent(&resolved, planned.as_ref().ok(), &digests));
         let is_rewritten = |manifest: &Manifest, existing: &LiveChild| context.rewritten.contains(manifest, existing);
         let now = Timestamp::now();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use stackgate_model::{
     CachedObject, Id,
     api::Reason,
-    decide::rollout::{self, Clocks, Decision, RevisionWrite},
+    decide::rollout::{self, Clocks, Decision, RevisionWrite, Superseded},
     labels,
 };
 
@@ -17,12 +17,26 @@ use super::{Context, api::Error, queue::Next};
 /// How many Components' turns are written side by side.
 const CONCURRENT_WRITES: usize = 8;
 
+/// What the leader remembers of each Template and VersionSet.
 #[derive(Default)]
-pub struct Rollouts(Mutex<HashMap<Id, Clocks>>);
+pub struct Rollouts {
+    clocks: Mutex<HashMap<Id, Clocks>>,
+    superseded: Mutex<HashMap<Id, Superseded>>,
+}
 
 impl Rollouts {
-    pub fn forget(&self, id: &Id) {
-        self.0.lock().remove(id);
+    /// Takes in any change of the cache.
+    pub fn follow(&self, id: &Id, old: Option<&CachedObject>, new: Option<&CachedObject>) {
+        match (old, new) {
+            (Some(old), Some(new)) if Superseded::is_by(old, new) => {
+                self.superseded.lock().entry(id.clone()).or_default().push(old.clone());
+            }
+            (_, None) => {
+                self.clocks.lock().remove(id);
+                self.superseded.lock().remove(id);
+            }
+            _ => {}
+        }
     }
 }
 
@@ -50,8 +64,9 @@ impl Round {
 /// Makes the writes for a valid Template or VersionSet.
 pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result<Round, Error> {
     let observed = context.observed();
-    for write in rollout::revision_writes(&object, observed) {
-        match write_revision(context, &write).await {
+    let superseded = context.rollouts.superseded.lock().entry(id.clone()).or_default().take(&object);
+    for version in superseded.iter().chain([&object]) {
+        match write_revisions(context, version).await {
             Ok(()) => {}
             Err(error @ Error::Refused { .. }) => {
                 let mut decision = Decision::default();
@@ -63,9 +78,9 @@ pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result
     }
 
     // One object is never reconciled twice at once, so its clocks can be taken out meanwhile.
-    let mut clocks = context.rollouts.0.lock().remove(id).unwrap_or_default();
+    let mut clocks = context.rollouts.clocks.lock().remove(id).unwrap_or_default();
     let mut decision = rollout::next(&object, observed, &context.digests.key, &mut clocks, Timestamp::now());
-    context.rollouts.0.lock().insert(id.clone(), clocks);
+    context.rollouts.clocks.lock().insert(id.clone(), clocks);
 
     if let Some(patch) = &decision.patch {
         context.api.merge(id, labels::STACKGATE, patch).await?;
@@ -81,15 +96,18 @@ pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result
     Ok(Round { decision, error })
 }
 
-async fn write_revision(context: &Context, write: &RevisionWrite) -> Result<(), Error> {
-    let result = match write {
-        RevisionWrite::Create { id, object } => return context.api.create(id, object).await,
-        RevisionWrite::Adopt { id, patch } => context.api.merge(id, labels::STACKGATE, patch).await,
-        RevisionWrite::Delete { id, uid } => context.api.delete(id, uid, None).await,
-    };
-    match result {
-        // The garbage collector, or an earlier round, has been quicker.
-        Err(Error::Stale(_)) => Ok(()),
-        other => other,
+async fn write_revisions(context: &Context, object: &CachedObject) -> Result<(), Error> {
+    for write in rollout::revision_writes(object, context.observed()) {
+        let result = match &write {
+            RevisionWrite::Create { id, object } => context.api.create(id, object).await,
+            RevisionWrite::Adopt { id, patch } => context.api.merge(id, labels::STACKGATE, patch).await,
+            RevisionWrite::Delete { id, uid } => context.api.delete(id, uid, None).await,
+        };
+        match result {
+            // The garbage collector, or an earlier round, has deleted it already.
+            Err(Error::Stale(_)) if !matches!(write, RevisionWrite::Create { .. }) => {}
+            other => other?,
+        }
     }
+    Ok(())
 }

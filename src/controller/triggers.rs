@@ -21,11 +21,11 @@ pub async fn run(context: &Context, queues: &Queues) {
             Change::Served(kind) => queues.wake(triggers::on_served(kind, observed)),
             Change::Schemas => queues.wake(triggers::on_schemas(observed)),
             Change::Object { id, old, new } => {
+                context.rollouts.follow(&id, old.as_ref(), new.as_ref());
                 if new.is_none() {
                     context.digests.forget(&id);
                     context.rewritten.forget(&id);
                     context.bursts.forget(&id);
-                    context.rollouts.forget(&id);
                 }
                 // The name of a monitor that has gone is free for the releases that were refused one.
                 if new.is_none() && id.kind == Kind::WorkloadMonitor {

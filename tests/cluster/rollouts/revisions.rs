@@ -1,11 +1,14 @@
 //! Keeping revisions, pinning them, and refusing bad input.
 
+use std::time::Duration;
+
 use serde_json::json;
+use stackgate_harness::{Fault, Requests};
 
 use super::{CANARY, Fleet, assert_says};
 use crate::{
     fixtures::{Web, object, revisions},
-    shared,
+    setup, shared,
 };
 
 #[test]
@@ -56,6 +59,23 @@ fn ten_revisions_are_kept_and_any_that_is_pinned() {
     fleet.ns.patch("component/by-number", &json!({"spec": {"templateRevision": null}}));
     fleet.wait_on("by-number", 13);
     fleet.wait_kept(&[1, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]);
+}
+
+#[test]
+fn edits_that_follow_each_other_at_once_each_make_a_revision() {
+    let cluster = setup().without_controllers().with_proxy().start();
+    let fleet = Fleet::start(cluster.namespace("quick"), "{}", &[]);
+    fleet.wait_finished();
+    let slow = Fault::Delay(Duration::from_secs(2));
+    let delay = cluster.proxy().inject(Requests::to("/templaterevisions").method("POST").times(1), slow);
+    let edit = |version: &str| fleet.ns.patch(&fleet.template, &json!({"spec": {"version": version}}));
+    edit("2");
+    delay.wait_hits(1);
+    for version in ["3", "4", "2"] {
+        edit(version);
+    }
+    assert_eq!(fleet.wait_finished()["revision"], 5);
+    assert_eq!(fleet.ns.get(&format!("templaterevision/{}-3", fleet.web.name))["spec"]["data"]["version"], "3");
 }
 
 #[test]

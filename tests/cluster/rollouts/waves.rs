@@ -16,7 +16,7 @@ fn those_who_wait_are_reconciled_and_judged_on_the_revision_that_they_run() {
     ns.create(&object("Stack", ns.name(), "{}"));
     let fleet = Fleet::gated(ns);
     let ns = &fleet.ns;
-    let warnings = fleet.edit("{version: '2', variables: {colour: {default: red}}}").join("\n");
+    let warnings = fleet.edit("{version: '2', variables: {colour: {default: red}, workers: {maximum: 8}}}").join("\n");
     assert_says(&warnings, &["2 Components will restart", "this rolls out in 2 waves: canary (1), others (1)"]);
     assert_says(
         &fleet.wait_paused(),
@@ -39,6 +39,10 @@ fn those_who_wait_are_reconciled_and_judged_on_the_revision_that_they_run() {
     assert_eq!(ns.get("configmap/other-env")["data"]["GREETING"], "hi");
     let drawn = stackgate(ns, &["status", ns.name()]).succeeded().stdout;
     assert_says(&drawn, &["Available (revision 2)", "Available (revision 1 of 2)"]);
+
+    let many = component(&fleet.web, "other-new", "variables: {workers: 9}").to_string();
+    let warnings = ns.apply(&many, &["--dry-run=server"]).succeeded().warnings().join("\n");
+    assert_says(&warnings, &["spec.variables.workers: will not fit revision 2"]);
 
     // An edit that fits only the newest revision moves at once, but not during a pause.
     let coloured = component(&fleet.web, "other-new", "variables: {colour: blue}").to_string();
@@ -80,12 +84,15 @@ fn a_percentage_moves_at_least_one_and_the_next_waits_for_ready_on_the_new_revis
 
 #[test]
 fn a_wave_soaks_before_the_next_starts() {
-    let spec = format!("rollout: {{waves: [{CANARY}], soak: 1h}}");
-    let fleet = Fleet::start(shared().namespace("soak"), &spec, &["canary", "other"]);
+    let early = shared().namespace("soak");
+    let wave = format!("{{name: canary, namespaceSelector: {{kubernetes.io/metadata.name: {early}}}}}");
+    let fleet =
+        Fleet::start(shared().namespace("soak"), &format!("rollout: {{waves: [{wave}], soak: 1h}}"), &["other"]);
+    fleet.web.run(&early, "first", "{}");
     fleet.edit("{version: '2'}");
     let message = || fleet.ns.wait_condition(&fleet.template, "Reconciling", true, "RollingOut");
     eventually("the soak", message, |message| message.contains(r#"wave "canary" soaks until 20"#));
-    assert_eq!([fleet.revision_of("canary"), fleet.revision_of("other")], [2, 1]);
+    assert_eq!([image(&early, "deployment/first"), fleet.image_of("other")], ["nginx:2", "nginx:1.27"]);
 
     fleet.edit("{version: '2', rollout: {soak: 2s}}");
     assert_eq!(fleet.wait_finished()["revision"], 2);

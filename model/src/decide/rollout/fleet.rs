@@ -74,7 +74,8 @@ impl<'a> Cluster<'a> {
     fn member(&self, component: &Component, rollout: &Rollout) -> Member {
         let id = Kind::Component.id_of(component);
         let written = Turn::read(component, self.owner.kind, self.owner.name);
-        let is_signed = written.as_ref().is_some_and(|turn| turn.signature == self.signature(&id, turn));
+        let is_signed =
+            written.as_ref().is_some_and(|turn| turn.signature == self.signature(self.owner.kind, &id, turn));
         // A backup may have been restored without the hash key. Its turns are then signed anew.
         let last = if is_signed || rollout.restored { written } else { None };
         let revision = during(rollout, self.target, component, self.owner, self.observed);
@@ -166,14 +167,17 @@ impl<'a> Cluster<'a> {
         if turn.step != Step::Trying || (is_ready && reported(component, kind) == Some(turn.revision)) {
             return false;
         }
+        if turn.signature != self.signature(kind, &Kind::Component.id_of(component), &turn) {
+            return false;
+        }
         let other = self.observed.get(&kind.named(&turn.of));
         let Some(state) = other.as_ref().and_then(|other| other.revisioned()?.state()) else { return false };
         state.revision == turn.to && state.rollout.as_ref().is_some_and(|rollout| rollout.halted.is_none())
     }
 
-    fn signature(&self, component: &Id, turn: &Turn) -> String {
+    fn signature(&self, kind: Kind, component: &Id, turn: &Turn) -> String {
         let unsigned = serde_json::to_string(&Turn { signature: String::new(), ..turn.clone() }).unwrap_or_default();
-        let parts = [Turn::key(self.owner.kind), &component.namespace, &component.name, &unsigned];
+        let parts = [Turn::key(kind), &component.namespace, &component.name, &unsigned];
         self.key.digest(parts.map(str::as_bytes))[..32].to_owned()
     }
 
@@ -201,7 +205,7 @@ impl<'a> Cluster<'a> {
             if *change == Move::Try || turn.inputs.is_empty() {
                 turn.inputs = self.other_inputs(&resolved);
             }
-            turn.signature = self.signature(&member.id, &turn);
+            turn.signature = self.signature(self.owner.kind, &member.id, &turn);
             let mut annotations = json!({Turn::key(self.owner.kind): serde_json::to_string(&turn).ok()});
 
             // The record of Jobs changes in the same write, so that no reconcile sees one without the other.

@@ -17,6 +17,7 @@ mod preview;
 mod report;
 mod schedule;
 mod state;
+mod superseded;
 #[cfg(test)]
 mod tests;
 mod wakes;
@@ -33,12 +34,13 @@ pub(crate) use preview::{Preview, as_rolled_out};
 pub use report::{Reported, explain_staying, reported};
 use schedule::Rules;
 use serde_json::{Value, json};
+pub use superseded::Superseded;
 pub(super) use wakes::wakes;
 
 use super::reload::HashKey;
 use crate::{
     CachedObject, Id, Observed,
-    api::{Health, RolloutState, RolloutStatus, TemplateStatus, VersionSetStatus},
+    api::{Component, Health, RolloutState, RolloutStatus, Stored, TemplateStatus, VersionSetStatus},
     labels,
 };
 
@@ -75,6 +77,12 @@ impl Decision {
             status.rollout_state = Some(state.to_json());
         }
     }
+}
+
+/// Whether a rollout has moved the Component between these two readings of it.
+pub fn has_moved(earlier: &Component, later: &Component) -> bool {
+    let keys = [labels::TEMPLATE_ROLLOUT, labels::VERSION_SET_ROLLOUT];
+    keys.iter().any(|key| earlier.annotation(key) != later.annotation(key))
 }
 
 /// The next step for a valid Template or VersionSet whose [`revision_writes`] have been made.

@@ -1,8 +1,10 @@
 //! A Component that waits for its turn, but whose own edit fits only the newest revision.
 
+use std::sync::Arc;
+
 use crate::{
-    Cause, Kind, Observed, Problem, ResolvedComponent, api::Component, observed::Revisioned, plan::plan_after,
-    resolved::revision::pin,
+    Cause, CompiledTemplate, Kind, Observed, Problem, ResolvedComponent, api::Component, observed::Revisioned,
+    plan::plan_after, resolved::revision::pin,
 };
 
 /// The Component on the revisions that it runs. If it does not fit those and would fit the newest, it gets that at
@@ -15,22 +17,43 @@ pub fn resolve<'a>(component: &'a Component, observed: &'a dyn Observed) -> Reso
     }
 }
 
-/// Says why an edit that would fit the newest revision is refused all the same.
+/// What admission adds for a Component that waits on an earlier revision: why an edit that would fit the newest is
+/// refused all the same, or else that the edit will not fit the newest.
 pub(crate) fn held_back(resolved: &ResolvedComponent<'_>) -> Option<Problem> {
-    let (_, obstacle) = on_the_newest_if_needed(resolved)?;
-    Some(Problem::new(Cause::Invalid, "spec.template", obstacle?))
+    match on_the_newest_if_needed(resolved) {
+        Some((_, obstacle)) => Some(Problem::new(Cause::Invalid, "spec.template", obstacle?)),
+        None => unfit_for_the_newest(resolved),
+    }
+}
+
+fn unfit_for_the_newest(resolved: &ResolvedComponent<'_>) -> Option<Problem> {
+    let (stored, newest) = awaited_revision(resolved)?;
+    let on_newest = ResolvedComponent::new(resolved.component, resolved.observed);
+    let problems = plan_after(None, &on_newest.on_revision((&stored.template).into(), newest)).err()?;
+    let fault = problems.refusals().next()?;
+    plan_after(None, resolved).ok()?;
+    let message = format!("will not fit revision {newest} of its Template, once that reaches it: {}", fault.message);
+    Some(Problem::new(Cause::Notice, &fault.path, message))
+}
+
+/// The stored Template and its newest number, if the Component runs an earlier revision and is not pinned to it.
+fn awaited_revision(resolved: &ResolvedComponent<'_>) -> Option<(Arc<CompiledTemplate>, i64)> {
+    let running = resolved.template_revision.as_ref()?;
+    if running.is_newest() || pin(resolved.component, Kind::Template).is_some() {
+        return None;
+    }
+    Some((resolved.observed.template(&resolved.component.spec.template)?, running.newest))
 }
 
 /// Also returns what keeps the Component from taking that revision, if anything does.
 fn on_the_newest_if_needed<'a>(resolved: &ResolvedComponent<'a>) -> Option<(ResolvedComponent<'a>, Option<String>)> {
     let component = resolved.component;
-    let running = resolved.template_revision.as_ref()?;
-    if running.is_newest() || pin(component, Kind::Template).is_some() || !plan_after(None, resolved).err()?.refuses() {
+    let (stored, number) = awaited_revision(resolved)?;
+    if !plan_after(None, resolved).err()?.refuses() {
         return None;
     }
-    let stored = resolved.observed.template(&component.spec.template)?;
     let template = Revisioned::from(&stored.template);
-    let newest = ResolvedComponent::new(component, resolved.observed).on_revision(template, running.newest);
+    let newest = ResolvedComponent::new(component, resolved.observed).on_revision(template, number);
     if plan_after(None, &newest).is_err_and(|problems| problems.refuses()) {
         return None;
     }
@@ -43,9 +66,8 @@ fn on_the_newest_if_needed<'a>(resolved: &ResolvedComponent<'a>) -> Option<(Reso
         return Some((newest, None));
     };
     let obstacle = format!(
-        "this fits only revision {} of {}, whose rollout {state}; wait for that to go on, or pin it with \
+        "this fits only revision {number} of {}, whose rollout {state}; wait for that to go on, or pin it with \
          spec.templateRevision",
-        running.newest,
         template.id()
     );
     Some((newest, Some(obstacle)))

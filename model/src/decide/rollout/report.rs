@@ -39,7 +39,7 @@ pub(super) fn health(
             Reason::RolloutPaused.reconciling(format!("{so_far}; it is paused until {resume}{remarks}"))
         }
         Activity::Halted => Reason::RolloutHalted.stalled(format!("{failure}. No more Components move{cure}")),
-        Activity::GoingBack => Reason::RolloutHalted.stalled(format!("{failure}. Components are going back{remarks}")),
+        Activity::GoingBack => Reason::RollingOut.reconciling(format!("{failure}. Components are going back{remarks}")),
         Activity::RolledBack => Reason::RolledBack.stalled(format!("{failure}. It has been rolled back{cure}")),
     })
 }

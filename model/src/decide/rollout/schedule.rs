@@ -238,8 +238,7 @@ impl Round<'_> {
         let is_held = self.rules.paused || self.rollout.restored;
         let activity = match (self.rollout.halted.is_some(), is_held) {
             (true, false) if self.rules.on_failure == OnFailure::Rollback => self.go_back(),
-            (true, _) if self.rollout.went_back && !self.rules.paused => self.report_going_back(),
-            (true, _) => Activity::Halted,
+            (true, _) => self.after_the_halt().unwrap_or(Activity::Halted),
             (false, true) => Activity::Paused,
             (false, false) => self.go_on(),
         };
@@ -457,6 +456,7 @@ impl Round<'_> {
     }
 
     fn go_back(&mut self) -> Activity {
+        let mut waits_for_a_job = false;
         for (index, member) in self.members.iter().enumerate() {
             if !self.is_to_go_back(member) || !self.is_open_for(index) {
                 continue;
@@ -467,10 +467,11 @@ impl Round<'_> {
                     self.make(index, Move::GoBack);
                 }
                 WayBack::Blocked(why) => self.make(index, Move::Stay(why)),
-                WayBack::Later => {}
+                WayBack::Later => waits_for_a_job = true,
             }
         }
-        self.report_going_back()
+        // Going back takes a moment. A Job may take long, and the failure has to be reported meanwhile.
+        self.after_the_halt().unwrap_or(if waits_for_a_job { Activity::Halted } else { Activity::GoingBack })
     }
 
     fn is_to_go_back(&self, member: &Member) -> bool {
@@ -479,17 +480,17 @@ impl Round<'_> {
             && member.turn.stays.is_none()
     }
 
-    fn report_going_back(&self) -> Activity {
-        let is_on_its_way = |member: &Member| self.is_to_go_back(member) || member.standing == Standing::Ahead;
-        if self.members.iter().any(is_on_its_way) {
-            return if self.rollout.restored { Activity::Halted } else { Activity::GoingBack };
+    /// How a halted rollout has ended. Returns none while any Component could still go back, or is on its way.
+    fn after_the_halt(&self) -> Option<Activity> {
+        if self.members.iter().any(|member| self.is_to_go_back(member) || member.standing == Standing::Ahead) {
+            return None;
         }
         let failed_and_stays = self.members.iter().any(|member| member.turn.stays.is_some() && member.is_unproven());
         let failed_and_returned =
             self.members.iter().any(|member| member.turn.first && member.turn.step == Step::Waiting);
         if self.rollout.went_back && (failed_and_returned || !failed_and_stays) {
-            return Activity::RolledBack;
+            return Some(Activity::RolledBack);
         }
-        Activity::Halted
+        Some(Activity::Halted)
     }
 }
