@@ -5,11 +5,16 @@ use std::net::SocketAddr;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use stackgate_harness::{Environment, Port, block_on, eventually, eventually_ok};
+use stackgate_model::{
+    CachedObject, Kind, Observed, Snapshot,
+    admission::{Worlds, judge},
+    decide::children::Manifest,
+};
 
 use crate::{
-    do_nothing,
+    do_nothing::{self, DryRun},
     figures::{Samples, Target, relative},
-    load::{API, component, direct, latencies, planned, post, request, review, send_all, template},
+    load::{API, component, direct, latencies, post, review, send_all, template},
     setup,
 };
 
@@ -43,6 +48,27 @@ fn register(cluster: &Environment, contenders: &[Contender], ca: &str) {
     }
 }
 
+/// What preflight sends for the Component in this namespace: each child, and a pod.
+fn dry_runs(namespace: &str) -> Vec<DryRun> {
+    let mut world = Snapshot::default();
+    world.read(Kind::Template.named("web"), &template("1.27").to_string()).unwrap();
+    world.read(Kind::ServiceAccount.id(namespace, "default"), r#"{"metadata": {}}"#).unwrap();
+    let id = Kind::Component.id(namespace, "storefront");
+    let new = CachedObject::read(&id, &component(namespace, "storefront").to_string(), world.install()).unwrap();
+    let manifests = judge(&new, None, &world).plans.unwrap().dry_runs(Worlds::unchanged(&world));
+    let dry_run = |Manifest { id, body, .. }| {
+        let collection = id.requests().url_path;
+        let (method, path, content_type) = if id.kind == Kind::Pod {
+            ("POST", format!("{collection}?"), "application/json")
+        } else {
+            ("PATCH", format!("{collection}/{}?force=true&", id.name), "application/apply-patch+yaml")
+        };
+        let path = format!("{path}dryRun=All&fieldManager=stackgate");
+        DryRun { method: method.to_owned(), path, content_type: content_type.to_owned(), body }
+    };
+    manifests.into_iter().map(dry_run).collect()
+}
+
 /// The processor time that a process has used, in seconds.
 fn cpu_seconds(process: u32) -> f64 {
     let tasks = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
@@ -66,6 +92,9 @@ pub fn run(rounds: usize) {
     let port = Port::reserve();
     let contender = |namespace, address: SocketAddr, path, conditions| {
         cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
+        // No pod is admitted without it, and no controller runs that would make it.
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
+        cluster.within(namespace).create(&account);
         Contender { namespace, url: format!("https://{address}{path}"), conditions }
     };
     let contenders = [
@@ -73,6 +102,7 @@ pub fn run(rounds: usize) {
         contender("replay", port.address(), do_nothing::REPLAY, true),
         contender("plain", plain.address(), "", true),
         contender("preflight", preflight.address(), "", true),
+        contender("floor", port.address(), do_nothing::PREFLIGHT, true),
     ];
     register(&cluster, &contenders[2..=2], &ca);
     eventually_ok("the API server to call Stackgate", || cluster.try_create(&template("1.27")));
@@ -88,19 +118,17 @@ pub fn run(rounds: usize) {
     let answer: Value = block_on(direct(plain.address(), ca.as_bytes()).request(pair[0].clone())).unwrap();
     let mut command = cluster.sandbox().command(std::env::current_exe().unwrap());
     command.args([do_nothing::COMMAND, &port.to_string(), &folder, answer["response"]["patch"].as_str().unwrap()]);
+    command.env("KUBECONFIG", cluster.stackgate.account().kubeconfig());
+    cluster.sandbox().write(do_nothing::DRY_RUNS, json!(dry_runs("floor")).to_string());
     let floor = cluster.sandbox().spawn("do-nothing", &mut command);
     register(&cluster, &contenders, &ca);
     let tried = || cluster.apply(&component("replay", "a").to_string(), &["--dry-run=server", "--output=yaml"]);
     eventually("the API server to call the baseline", tried, |output| output.stdout.contains("config-hash"));
 
-    let [nothing, replay, without, with] = contenders.map(|Contender { namespace, .. }| {
+    let requests = contenders.map(|Contender { namespace, .. }| {
         let path = format!("{API}/namespaces/{namespace}/components?dryRun=All");
         (cluster.client(), post(&path, &component(namespace, "storefront")))
     });
-    let path = "/apis/apps/v1/namespaces/plain/deployments/storefront?dryRun=All&fieldManager=bare";
-    let preflight_deployment =
-        request("PATCH", path, "application/apply-patch+yaml", &json!(planned(&object).deployment()));
-    let requests = [nothing, replay, without, with, (cluster.stackgate.account().client(), preflight_deployment)];
     let (mut p50, mut p99) = <([Samples; 5], [Samples; 5])>::default();
     latencies(&requests, APPLIES / 5);
     for _ in 0..rounds {
@@ -109,12 +137,18 @@ pub fn run(rounds: usize) {
             p99[who].push(samples.percentile(99));
         }
     }
-    let [nothing, replay, without, with, preflight_deployment] = p50.map(|samples| samples.median());
+    let [nothing, replay, without, with, only_dry_runs] = p50.map(|samples| samples.median());
     relative("dry-run create, preflight off, p50", "ms", without, nothing, Target::AtMost(1.15));
     relative("the same, p99", "ms", p99[2].median(), p99[0].median(), Target::AtMost(1.3));
     relative("a webhook that only replays Stackgate's patch, p50", "ms", replay, nothing, Target::None);
-    relative("dry-run create with preflight, p50", "ms", with, nothing, Target::AtMost(1.7));
-    relative("the Deployment's dry run alone, p50", "ms", preflight_deployment, nothing, Target::None);
+    relative("dry-run create with preflight, against its floor, p50", "ms", with, only_dry_runs, Target::AtMost(1.3));
+    relative(
+        "that floor: a webhook that only sends the same dry runs, p50",
+        "ms",
+        only_dry_runs,
+        nothing,
+        Target::None,
+    );
 
     let mut rates = <[Samples; 2]>::default();
     for _ in 0..rounds {

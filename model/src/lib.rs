@@ -9,6 +9,7 @@
 pub mod admission;
 pub mod api;
 mod bulk;
+pub mod checks;
 mod compat;
 pub mod decide;
 pub mod explain;

@@ -147,11 +147,18 @@ pub struct Problem {
     /// What is wrong and what would be right. Never holds a config value or a Secret's content.
     pub message: String,
     pub cause: Cause,
+    /// The code of the check that found it, which the message then ends with.
+    pub code: Option<&'static str>,
 }
 
 impl Problem {
     pub fn new(cause: Cause, path: impl Into<Path>, message: impl Into<String>) -> Self {
-        Self { path: path.into(), message: message.into(), cause }
+        Self { path: path.into(), message: message.into(), cause, code: None }
+    }
+
+    #[must_use]
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { message: format!("{} [{code}]", self.message), code: Some(code), ..self }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use crate::wording::quoted;
 
+const BILLION: i128 = 1_000_000_000;
+
 /// A quantity in billionths, the finest step that Kubernetes keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Amount(i128);
@@ -10,8 +12,37 @@ impl Amount {
     pub const ZERO: Self = Self(0);
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        Self::read(text)
-            .ok_or_else(|| format!("{} is not a quantity; write one like 500m, 2, 128Mi or 1.5Gi", quoted(text)))
+        Self::read(text).ok_or_else(|| format!("{} {}", quoted(text), not_a_quantity(text)))
+    }
+
+    pub(crate) const fn whole(units: i64) -> Self {
+        Self(units as i128 * BILLION)
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    /// What is left of it, which is never less than nothing.
+    pub(crate) fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0).max(0))
+    }
+
+    pub(crate) fn times(self, count: i32) -> Self {
+        Self(self.0.saturating_mul(count.into()))
+    }
+
+    /// Writes it as people write an amount of this resource, such as `requests.memory`.
+    pub(crate) fn show(self, resource: &str) -> String {
+        let counts_bytes = ["memory", "storage", "hugepages"].iter().any(|word| resource.contains(word));
+        let for_bytes =
+            [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("G", BILLION), ("M", 1_000_000), ("Ki", 1 << 10)];
+        let units = if counts_bytes && self != Self::ZERO { &for_bytes[..] } else { &[] };
+        match units.iter().chain(&[("", 1)]).find(|(_, size)| self.0 % (size * BILLION) == 0) {
+            Some((unit, size)) => format!("{}{unit}", self.0 / (size * BILLION)),
+            None if counts_bytes => format!("{}Mi", (self.0 / BILLION) >> 20),
+            None => format!("{}m", self.0 / 1_000_000),
+        }
     }
 
     #[expect(clippy::cast_precision_loss, reason = "bounds need no more than 15 digits")]
@@ -32,6 +63,19 @@ impl Amount {
         let nanos = if tens < 0 { scaled.div_ceil(power) } else { scaled.checked_mul(power)? };
         let nanos = i128::try_from(nanos).ok()?;
         Some(Self(if text.starts_with('-') { -nanos } else { nanos }))
+    }
+}
+
+/// The rest of a sentence about a text that is no quantity. The fix has the unit that its author was after.
+pub(crate) fn not_a_quantity(text: &str) -> &'static str {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == ' ');
+    match unit.to_ascii_lowercase().as_str() {
+        _ if unit.len() == text.len() => "is not a quantity; write one like 500m, 2, 128Mi or 1.5Gi",
+        "k" | "kb" | "ki" | "kib" => "is not a quantity; write the unit as Ki, right after the number",
+        "mb" | "mi" | "mib" => "is not a quantity; write the unit as Mi, right after the number, as in 512Mi",
+        "g" | "gb" | "gi" | "gib" => "is not a quantity; write the unit as Gi, right after the number, as in 2Gi",
+        "t" | "tb" | "ti" | "tib" => "is not a quantity; write the unit as Ti, right after the number",
+        _ => "is not a quantity; write one like 500m, 2, 128Mi or 1.5Gi",
     }
 }
 

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    CachedObject, Id, Kind, Observed, Plan, Problems, Snapshot, admission::judge, api::API_VERSION, api::Component,
+    CachedObject, Id, Kind, Observed, Plan, Problems, Snapshot,
+    admission::{Judgement, Worlds, judge},
+    api::API_VERSION,
+    api::Component,
+    checks::ClusterObjects,
 };
 
 /// Objects need no `apiVersion`, and are in the namespace `shop` unless they name another.
@@ -62,7 +66,11 @@ impl World {
     /// What admission says to applying an object, impact aside.
     pub fn judge(&self, yaml: &str) -> Problems {
         let (id, new) = self.read(yaml);
-        judge(&new, self.0.get(&id).as_ref(), &self.0).problems
+        let Judgement { mut problems, plans, .. } = judge(&new, self.0.get(&id).as_ref(), &self.0);
+        if let Some(plans) = plans {
+            problems.extend(plans.check(Worlds::unchanged(&self.0), &ClusterObjects::default()).problems);
+        }
+        problems
     }
 
     /// Asserts that admission finds nothing to refuse, and gives the warnings.

@@ -2,6 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
+use stackgate_model::checks::Code;
 use stackgate_model::wording::{clip, count};
 use stackgate_model::{Id, Kind, Path, Problem};
 
@@ -43,6 +44,7 @@ pub enum Severity {
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
+    pub code: &'static str,
     #[serde(skip)]
     pub file: usize,
     #[serde(skip)]
@@ -55,7 +57,15 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn new(refuses: bool, file: usize, span: Span, message: &str) -> Self {
         let severity = if refuses { Severity::Error } else { Severity::Warning };
-        Self { severity, file, span, object: None, field: None, message: message.to_owned() }
+        Self {
+            severity,
+            code: Code::Input.as_str(),
+            file,
+            span,
+            object: None,
+            field: None,
+            message: message.to_owned(),
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -69,17 +79,21 @@ impl Diagnostic {
 
     pub fn of(problem: &Problem, file: usize, document: &Node) -> Self {
         let field = (problem.path != Path::default()).then(|| metadata::reported_path(&problem.path).to_string());
-        Self { field, ..Self::new(problem.cause.refuses(), file, document.locate(&problem.path), &problem.message) }
+        Self {
+            field,
+            code: Code::of(problem),
+            ..Self::new(problem.cause.refuses(), file, document.locate(&problem.path), &problem.message)
+        }
     }
 }
 
 #[derive(Serialize)]
-struct Placed {
-    file: String,
-    line: usize,
-    column: usize,
+pub(super) struct Placed {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
     #[serde(flatten)]
-    diagnostic: Diagnostic,
+    pub diagnostic: Diagnostic,
     #[serde(skip)]
     excerpt: Excerpt,
 }
@@ -92,7 +106,7 @@ pub struct Report {
     pub warnings: usize,
     checked: usize,
     passed_over: usize,
-    problems: Vec<Placed>,
+    pub(super) problems: Vec<Placed>,
     cluster_only: Vec<&'static str>,
 }
 
@@ -136,14 +150,19 @@ impl Report {
 }
 
 impl Placed {
+    /// The field and the message.
+    pub fn title(&self) -> String {
+        let Diagnostic { field, message, .. } = &self.diagnostic;
+        field.as_ref().map_or_else(|| message.clone(), |field| format!("{}: {message}", clip(field, 400)))
+    }
+
     fn render(&self, renderer: &Renderer) -> String {
-        let Diagnostic { severity, object, field, message, .. } = &self.diagnostic;
+        let Diagnostic { severity, object, .. } = &self.diagnostic;
         let level = if *severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-        let title = field.as_ref().map_or_else(|| message.clone(), |field| format!("{}: {message}", clip(field, 400)));
         let mark = AnnotationKind::Primary.span(self.excerpt.mark.clone());
         let mark = mark.label(object.as_ref().map(|object| format!("in {object}")));
         let snippet = Snippet::source(&self.excerpt.text).line_start(self.line).path(&self.file).annotation(mark);
-        let text = renderer.render(&[level.primary_title(title).element(snippet)]);
+        let text = renderer.render(&[level.primary_title(self.title()).element(snippet)]);
         // The renderer counts the column in what it shows, which is wrong once the line is cut or masked.
         let shown = self.excerpt.text[..self.excerpt.mark.start].chars().count() + 1;
         let place = |column: usize| format!("{}:{}:{column}", self.file, self.line);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use stackgate_model::checks::{ClusterKind, ClusterObject, ClusterObjects};
 use stackgate_model::observed::Install;
 use stackgate_model::plan::Child;
 use stackgate_model::schemas::Schemas;
@@ -66,6 +67,8 @@ pub struct Input {
     pub others: usize,
     /// Also holds the namespaces, storage classes and possible children among the other kinds.
     pub snapshot: Snapshot,
+    /// The objects of other kinds that the checks look at.
+    pub cluster: ClusterObjects,
     /// The problems with the files' text, and with documents that are no object of ours.
     pub diagnostics: Vec<Diagnostic>,
     /// The monitors of each HelmRelease among the objects.
@@ -85,6 +88,7 @@ impl Input {
             objects: Vec::new(),
             others: 0,
             snapshot,
+            cluster: ClusterObjects::default(),
             diagnostics: Vec::new(),
             monitors: BTreeMap::new(),
             documents: BTreeMap::new(),
@@ -146,6 +150,13 @@ impl Input {
             }
             Identity::Other => {
                 self.others += 1;
+                if let Some(kind) = node
+                    .text("apiVersion")
+                    .zip(node.text("kind"))
+                    .and_then(|(version, kind)| ClusterKind::of(version, kind))
+                {
+                    self.cluster.insert(ClusterObject::read(kind, namespace, &node.to_json()));
+                }
                 if let Some(id) = id {
                     // Whether another project's object is well formed is not ours to judge.
                     drop(self.snapshot.read(id.clone(), &node.to_json().to_string()));

@@ -3,6 +3,7 @@
 //! It has no rules of its own. `schema` and `metadata` play the API server, and then the model judges each object
 //! just as it does for the webhook.
 
+mod annotations;
 mod diagnostic;
 mod excerpt;
 mod identity;
@@ -15,13 +16,24 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stackgate_model::admission::{Judgement, judge};
+use stackgate_model::admission::{Judgement, Worlds, judge};
 use stackgate_model::api::API_VERSION;
-use stackgate_model::{CachedObject, Cause, Kind, Observed, Path, Problem, Problems};
+use stackgate_model::{CachedObject, Cause, Kind, Observed, Path, Problems};
 
 pub use self::diagnostic::{Diagnostic, Report};
 pub use self::input::{Input, InputArgs, Object};
-use crate::output::{Format, print, wants_colour};
+use crate::output::{print, wants_colour};
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    /// For code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,6 +55,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     print(&match args.output {
         Format::Text => report.problems(wants_colour(&std::io::stdout())) + &report.summary(),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+        Format::Sarif => serde_json::to_string_pretty(&annotations::sarif(&report))? + "\n",
+        Format::Github => annotations::github(&report),
     })?;
     let failed = report.errors > 0 || (args.warnings_as_errors && report.warnings > 0);
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
@@ -54,7 +68,7 @@ pub fn diagnose(input: &Input) -> Result<Vec<Diagnostic>> {
     for object in &input.objects {
         let mut problems = object.problems.clone();
         if !problems.refuses() {
-            problems.extend(admit(object, &input.snapshot)?);
+            problems.extend(admit(object, input)?);
         }
         if !object.name.name.is_empty()
             && let Some(earlier) = last_seen_in.insert(&object.name, object.file)
@@ -67,16 +81,26 @@ pub fn diagnose(input: &Input) -> Result<Vec<Diagnostic>> {
     Ok(diagnostics)
 }
 
-fn admit(object: &Object, observed: &dyn Observed) -> Result<Problems> {
+fn admit(object: &Object, input: &Input) -> Result<Problems> {
+    let observed: &dyn Observed = &input.snapshot;
     let Some(kind) = Kind::of(API_VERSION, object.name.kind) else { return Ok(Problems::default()) };
     let mut cached = CachedObject::read(&object.name.id(kind), &object.json, observed.install())?;
     cached.apply_schemas(&observed.schemas());
-    let Judgement { problems, .. } = judge(&cached, None, observed);
+    let Judgement { mut problems, plans, .. } = judge(&cached, None, observed);
+    if let Some(plans) = plans {
+        let checked = plans.check(Worlds::unchanged(observed), &input.cluster);
+        problems.extend(checked.problems.into_iter().chain(checked.predicted).chain(checked.standing));
+    }
     // A broken Template is reported where it stands, and not again for each of its Components.
-    let broken_template = matches!(&cached, CachedObject::Component(component)
-        if observed.template(&component.spec.template).is_some_and(|compiled| compiled.problems.refuses()));
-    let is_news = |problem: &Problem| !(broken_template && problem.path == Path::new("spec.template"));
-    Ok(problems.into_iter().filter(is_news).collect())
+    let at_template = Path::new("spec.template");
+    if let CachedObject::Component(component) = &cached
+        && problems.refusals().any(|problem| problem.path == at_template)
+        && let Some(template) = observed.get(&Kind::Template.named(&component.spec.template))
+        && judge(&template, None, observed).problems.refuses()
+    {
+        return Ok(problems.into_iter().filter(|problem| problem.path != at_template).collect());
+    }
+    Ok(problems)
 }
 
 /// The checks that concern this input, and that need a cluster.
@@ -87,7 +111,7 @@ fn cluster_only(input: &Input) -> Vec<&'static str> {
             && object.node.get("spec").is_some_and(|spec| spec.get("keys").is_some())
     });
     let checks = [
-        (has(Kind::Component), "preflight: the API server's own validation and policies, on each workload"),
+        (has(Kind::Component), "preflight: the API server's own validation and policies, on each child and pod"),
         (
             has(Kind::Component),
             "what exists already: immutable values, volumes, names that are taken, namespace labels",

@@ -29,6 +29,8 @@ const fn rule(group: &'static str, resources: &'static str, verbs: &'static str,
 
 const READ: &str = "get list watch";
 const MANAGE: &str = "get list watch create patch delete";
+const CHECK_REFERENCES: &str = "Check at admission that what a Component refers to exists";
+const CHECK_MAKERS: &str = "See at admission that a missing Secret is about to be made";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const FLUX: &str = "helm.toolkit.fluxcd.io";
 
@@ -72,6 +74,24 @@ const CLUSTER: &[Rule] = &[
         "Make hostPath volumes and bind them again; it cannot delete one"),
     rule("", "pods", "list watch delete",
         "Count monitored pods, name the cause of a stuck one, see them gone, and delete one that blocks a StatefulSet"),
+    rule("", "pods", "create",
+        "Try a Component's pod as a dry run at admission; it never makes one"),
+    rule("", "resourcequotas limitranges", "list watch",
+        "Check at admission that a Component's pods fit their namespace"),
+    rule("autoscaling", "horizontalpodautoscalers", "list watch",
+        "Check at admission that an autoscaler can do its work"),
+    rule("scheduling.k8s.io", "priorityclasses", "get",
+        CHECK_REFERENCES),
+    rule("node.k8s.io", "runtimeclasses", "get",
+        CHECK_REFERENCES),
+    rule("networking.k8s.io", "ingressclasses", "list",
+        CHECK_REFERENCES),
+    rule("cert-manager.io", "issuers clusterissuers", "get",
+        CHECK_REFERENCES),
+    rule("external-secrets.io", "externalsecrets", "list",
+        CHECK_MAKERS),
+    rule("bitnami.com", "sealedsecrets", "list",
+        CHECK_MAKERS),
     rule("discovery.k8s.io", "endpointslices", "list watch",
         "See that a Service has a ready endpoint"),
     rule("apiextensions.k8s.io", "customresourcedefinitions", "list watch",
@@ -79,7 +99,7 @@ const CLUSTER: &[Rule] = &[
     rule("storage.k8s.io", "storageclasses", READ,
         "Tell whether a claim can grow"),
     rule("", "nodes", "list watch",
-        "Pin a hostPath volume to its node, and see which nodes of a DaemonSet are Ready"),
+        "Pin a hostPath volume to its node, see which nodes of a DaemonSet are Ready, and check that a pod fits one"),
     rule(FLUX, "helmreleases", "get list watch patch",
         "Attach monitors to releases, and ask for an upgrade when a digest changes"),
     rule(FLUX, "helmreleases/finalizers", "update",
@@ -126,7 +146,7 @@ const EDIT: Rule = rule(
 );
 
 const READ_TEMPLATES: Rule =
-    rule(GROUP, "templates", READ, "Whoever writes a Component must see its Template's inputs");
+    rule(GROUP, "templates templaterevisions", READ, "Whoever writes a Component must see its Template's inputs");
 
 impl Rule {
     fn policy(&self) -> PolicyRule {

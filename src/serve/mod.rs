@@ -72,14 +72,16 @@ async fn serve(args: Args) -> Result<ExitCode> {
         leaving: shutdown.leaving.clone(),
     };
     let admission = Admission::new(client.clone(), caches.clone(), args.preflight).with_discovery(discovery);
+    let watch_cluster = admission.watch_cluster(background.clone());
     let router = routes::router(admission, admission_metrics.clone());
     let server = Server::tls(router, tls, &admission_metrics, shutdown.clone());
     let election = Election::new(client, &args.namespace, identity, args.lease_duration, leadership.clone(), &caches);
     let controllers = run_controllers(background, leadership, caches.clone(), controller_metrics);
 
-    // These two run until the process ends, and the next two until they have shut down.
+    // These three run until the process ends, and the next two until they have shut down.
     let mut lasting = JoinSet::new();
     lasting.spawn(keep_certificate);
+    lasting.spawn(watch_cluster);
     lasting.spawn(Server::plain(ops::router(replica, registry)).run(ops_listener));
     let mut draining = JoinSet::new();
     draining.spawn(lead(election, controllers, caches.clone(), shutdown.leaving.clone()));
@@ -87,7 +89,7 @@ async fn serve(args: Args) -> Result<ExitCode> {
 
     tokio::select! {
         () = signals.next() => {}
-        _ = lasting.join_next() => bail!("the certificate keeper or the ops server has stopped"),
+        _ = lasting.join_next() => bail!("the certificate keeper, the watches of the checks or the ops server has stopped"),
         _ = draining.join_next() => bail!("the webhook server or the election has stopped"),
     }
     tokio::select! {

@@ -94,7 +94,7 @@ Only a cluster can judge:
     let checked = desk.run(&["check", "--output=json", "template.yaml", "front.yaml"], "");
     let report: Value = serde_json::from_str(&checked.stdout).unwrap();
     let problem = json!({
-        "severity": "error",
+        "code": "invalid", "severity": "error",
         "file": "front.yaml",
         "line": 8,
         "column": 3,

@@ -52,7 +52,7 @@ fn a_claim_keeps_its_class_and_grows_only_if_that_allows() {
     ns.rejects(&moved, "spec.storage.data", r#"cannot change its class to "standard""#);
 
     let warnings = ns.accepts(&web.component("typo", "{variables: {class: standrad}}"));
-    assert_eq!(warnings, [r#"spec.storage.data: StorageClass "standrad" does not exist yet"#]);
+    assert_eq!(warnings, [r#"spec.storage.data: StorageClass "standrad" does not exist yet [class-missing]"#]);
     ns.wait_for("pvc/typo-data");
     let mended = web.component("typo", "{variables: {class: standard}}");
     ns.rejects(&mended, "spec.storage.data", "not bound yet, delete the Component and then the claim");

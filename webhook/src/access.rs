@@ -35,7 +35,7 @@ impl Admission {
         Some(Problem::new(Cause::Forbidden, path, message))
     }
 
-    async fn may(&self, user: &UserInfo, verbs: &[&str], target: &Id) -> kube::Result<bool> {
+    pub(crate) async fn may(&self, user: &UserInfo, verbs: &[&str], target: &Id) -> kube::Result<bool> {
         let resource = target.kind.resource();
         for verb in verbs {
             let attributes = ResourceAttributes {

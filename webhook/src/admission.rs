@@ -2,21 +2,24 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::future::join;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::Client;
 use serde_json::value::RawValue;
 use stackgate_model::{
-    CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
-    admission::{Edit, Judgement, judge, relax, schema_violation},
+    CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems,
+    admission::{Edit, Judgement, Worlds, judge, relax, schema_violation},
     api::{API_VERSION, Component, Stored},
     decide::adoption,
     labels,
     metadata::MetadataChanges,
+    observed::Overlay,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     adoption::Adoption,
+    cluster::Watches,
     discovery::Discovery,
     emptied, fresh, mutate,
     preflight::Outcome,
@@ -34,6 +37,7 @@ pub struct Admission {
     pub(crate) discovery: Discovery,
     /// For one review: the objects that its Component will adopt, as they will be then.
     pub(crate) assumed: BTreeMap<Id, Option<CachedObject>>,
+    pub(crate) watches: Watches,
     /// Impact checks that plan many Components take turns, so that they leave cores to the other reviews.
     pub(crate) planning: Arc<Semaphore>,
 }
@@ -48,6 +52,7 @@ impl Admission {
             preflight,
             discovery,
             assumed: BTreeMap::new(),
+            watches: Watches::default(),
             planning: Arc::new(Semaphore::new(cores.div_ceil(2))),
         }
     }
@@ -61,6 +66,12 @@ impl Admission {
         let Some(json) = &request.object else { return Verdict::default() };
         // What cannot be read is for validation to refuse.
         let Ok(Some((id, mut object))) = self.object(request) else { return Verdict::default() };
+        // For the scale subresource the API server refuses a negative count before validation is asked, with a 422.
+        if let CachedObject::Component(component) = &object
+            && component.spec.replicas.is_some_and(|replicas| replicas < 0)
+        {
+            return self.validate(request).await;
+        }
         let mut patch = None;
         // Where `{}` is no valid value, as for an `ingress`, the applier can only have written `null`.
         if let Some((restoring, json)) = emptied::restore(json, request.old_object.as_deref())
@@ -70,8 +81,9 @@ impl Admission {
             (patch, object) = (Some(restoring), restored);
         }
         // The API server checks the CRD's schema next, and its 422 would make `kubectl apply --force` delete the object.
-        if request.operation == Operation::Update
-            && let Some(problem) = schema_violation(&object)
+        // Nor does it say that a number where a string belongs only lacks its quotes.
+        if let Some(problem) = schema_violation(&object)
+            && (request.operation == Operation::Update || problem.message.contains("; quote it"))
         {
             return Problems::from(problem.clone()).into();
         }
@@ -138,7 +150,7 @@ impl Admission {
         let (judgement, unconfirmed) = self
             .decide(deadline, judged, |judgement| !judgement.problems.is_empty() || judgement.needs_unwatched_name)
             .await;
-        let Judgement { mut problems, access, dry_runs, .. } = judgement;
+        let Judgement { mut problems, access, plans, .. } = judgement;
         if problems.refuses() {
             problems.extend(unconfirmed);
         }
@@ -148,14 +160,19 @@ impl Admission {
         if let CachedObject::Template(compiled) = &new {
             problems.extend(self.check_rights(&request.user_info, compiled, deadline).await);
         }
-        if self.preflight
-            && let CachedObject::Component(component) = &new
-            && let Some(kind) = dry_runs.first().map(|workload| workload.id.kind)
-        {
-            let outcome = self.try_out(dry_runs, |observed| judged(observed).dry_runs, deadline).await;
-            let refusals = outcome.problems(&ResolvedComponent::new(component, &*self.cache));
-            problems.extend(refusals.into_iter().map(|problem| relax(component, problem)));
-            if let Outcome::Unanswered(why) = outcome {
+        if let Some(plans) = plans {
+            let observed = Overlay { base: &*self.cache, changes: &self.assumed };
+            let worlds = Worlds::unchanged(if self.assumed.is_empty() { &*self.cache } else { &observed });
+            let replan = |observed: &dyn Observed| {
+                judged(observed).plans.map(|plans| plans.dry_runs(Worlds::unchanged(observed))).unwrap_or_default()
+            };
+            let checks = self.check(&plans, worlds, &request.user_info, deadline);
+            let (checked, outcome) = join(checks, self.try_out(&plans, worlds, replan, deadline)).await;
+            let resolved = plans.resolved(worlds);
+            problems.extend(checked.problems.into_iter().chain(checked.standing));
+            let remarks = outcome.problems(&resolved, &checked.predicted);
+            problems.extend(remarks.into_iter().map(|problem| relax(resolved.component, problem)));
+            if let Outcome::Unanswered(kind, why) = outcome {
                 problems.notice(
                     Path::default(),
                     format!("preflight was skipped, so the cluster has not checked the {kind}: {why}"),
@@ -163,7 +180,7 @@ impl Admission {
             }
         }
         if !problems.refuses() {
-            problems.extend(self.impact(Edit::new(id, old, new), share(request, 0.7)).await);
+            problems.extend(self.impact(Edit::new(id, old, new), &request.user_info, share(request, 0.7)).await);
         }
         problems.into()
     }

@@ -1,13 +1,14 @@
-//! Running an impact check within a review's time: plan on the cache, confirm what breaks, preflight what changes.
+//! Running an impact check within a review's time: plan on the cache, confirm what breaks, check and preflight what
+//! changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join, stream};
+use k8s_openapi::api::authentication::v1::UserInfo;
 use stackgate_model::{
-    Cause, Id, Observed, Path, Problem, Problems, ResolvedComponent,
-    admission::{Edit, Impact, preflight_manifests},
-    decide::children::Manifest,
-    plan,
+    Cause, Id, Observed, Path, Problem, Problems,
+    admission::{Edit, Impact, Plans, Worlds},
+    checks::Code,
     wording::{NAMED, count},
 };
 use tokio::time::Instant;
@@ -18,7 +19,7 @@ use crate::{Admission, preflight::Outcome};
 const FEW: usize = 8;
 
 impl Admission {
-    pub(crate) async fn impact(&self, edit: Edit, deadline: Instant) -> Problems {
+    pub(crate) async fn impact(&self, edit: Edit, user: &UserInfo, deadline: Instant) -> Problems {
         let releases = self.release_impact(&edit, deadline).await;
         let affected = edit.affected(&*self.cache);
         let total = affected.len();
@@ -34,8 +35,8 @@ impl Admission {
                 count(total, "affected Component")
             );
             notes.push(Problem::new(cause, "spec", message));
-        } else if self.preflight && !edit.report(&impact).refuses() {
-            notes.extend(self.preflight_changes(&edit, &mut impact, deadline).await);
+        } else if !edit.report(&impact).refuses() {
+            notes.extend(self.try_changes(&edit, &mut impact, user, deadline).await);
         }
         edit.report(&impact).into_iter().chain(notes).chain(releases).collect()
     }
@@ -66,7 +67,7 @@ impl Admission {
         for batch in suspects.chunks(NAMED) {
             // Where two want one new name, only the second is broken, and only with the first in view.
             let rivals = batch.iter().filter_map(|id| impact.rivals.get(id));
-            let again: std::collections::BTreeSet<Id> = batch.iter().chain(rivals).cloned().collect();
+            let again: BTreeSet<Id> = batch.iter().chain(rivals).cloned().collect();
             let (mut fresh, unconfirmed) = self.decide_afresh(deadline, |observed| edit.assess(&again, observed)).await;
             if unconfirmed.is_some() {
                 return unconfirmed;
@@ -84,70 +85,80 @@ impl Admission {
         None
     }
 
-    /// Tries one workload of each distinct result, and adds those that the cluster refuses to the impact.
-    async fn preflight_changes(&self, edit: &Edit, impact: &mut Impact, deadline: Instant) -> Vec<Problem> {
+    /// Checks and tries one Component of each distinct result, and adds those that would be refused to the impact.
+    async fn try_changes(&self, edit: &Edit, impact: &mut Impact, user: &UserInfo, deadline: Instant) -> Vec<Problem> {
         let groups = impact.take_dry_runs();
         let total = groups.len();
-        let dry_runs =
+        let trials =
             stream::iter(groups).take_while(|_| std::future::ready(Instant::now() < deadline)).map(|group| async {
-                let tried = self.try_change(edit, &group[0], deadline).await;
-                (group, tried)
+                let trial = self.try_change(edit, &group[0], user, deadline).await;
+                (group, trial.unwrap_or_default())
             });
-        let (mut tried, mut unanswered, mut warnings) = (0, None, BTreeMap::new());
-        for (group, outcome) in dry_runs.buffer_unordered(4).collect::<Vec<_>>().await {
-            let Some((outcome, fine_before)) = outcome else {
-                tried += 1;
-                continue;
+        let mut tried = 0;
+        let mut unanswered = None;
+        let mut warned: BTreeMap<Problem, BTreeSet<Id>> = BTreeMap::new();
+        for (group, trial) in trials.buffer_unordered(4).collect::<Vec<_>>().await {
+            tried += usize::from(trial.unanswered.is_none());
+            unanswered = unanswered.or(trial.unanswered);
+            let (refusals, warnings): (Vec<_>, Vec<_>) =
+                trial.problems.into_iter().partition(|problem| problem.cause.refuses());
+            let (old_refusals, warnings): (Vec<_>, Vec<_>) =
+                warnings.into_iter().partition(|problem| problem.code == Some(Code::Preflight.as_str()));
+            let (hit, why) = match (refusals.is_empty(), trial.had_plan) {
+                (false, true) => (&mut impact.broken, refusals),
+                (false, false) => (&mut impact.unfit, refusals),
+                (true, _) => (&mut impact.unfit, old_refusals),
             };
-            let problems = |id: &Id| {
-                let after = edit.after(&*self.cache);
-                self.cache
-                    .component(id)
-                    .map(|component| outcome.problems(&ResolvedComponent::new(&component, &after)))
-                    .unwrap_or_default()
-            };
-            match &outcome {
-                Outcome::Unanswered(why) => unanswered = Some(why.clone()),
-                Outcome::Accepted(_) => {
-                    warnings.extend(problems(&group[0]).into_iter().map(|w| (w.message, group[0].clone())));
-                }
-                Outcome::Refused(_) => {
-                    let hit = if fine_before { &mut impact.broken } else { &mut impact.unfit };
-                    hit.extend(group.iter().map(|id| (id.clone(), problems(id))));
-                    impact.restarting.retain(|id| !group.contains(id));
-                }
+            if !why.is_empty() {
+                hit.extend(group.iter().map(|id| (id.clone(), why.clone())));
+                impact.restarting.retain(|id| !group.contains(id));
             }
-            tried += usize::from(!matches!(outcome, Outcome::Unanswered(_)));
+            for warning in warnings {
+                warned.entry(warning).or_default().extend(group.iter().cloned());
+            }
         }
-        let partial = (tried < total).then(|| {
+
+        let mut notes = Vec::new();
+        if tried < total {
+            let what = if self.preflight { "preflight" } else { "the checks" };
             let why = unanswered.unwrap_or_else(|| "time ran out".to_owned());
-            format!(
-                "preflight covered only {tried} of {} ({why}); the cluster may refuse the rest",
-                count(total, "distinct workload")
-            )
-        });
-        let warnings = warnings.into_iter().take(NAMED).map(|(message, id)| format!("{}: {message}", id.qualified()));
-        partial
-            .into_iter()
-            .chain(warnings)
-            .map(|message| Problem::new(Cause::Notice, Path::default(), message))
-            .collect()
+            let all = count(total, "distinct workload");
+            let message = format!("{what} covered only {tried} of {all} ({why}); the cluster may refuse the rest");
+            notes.push(Problem::new(Cause::Notice, Path::default(), message));
+        }
+        for (warning, components) in warned.into_iter().take(NAMED) {
+            let first = components.first().map(Id::qualified).unwrap_or_default();
+            let others =
+                if components.len() > 1 { format!(" and {} more", components.len() - 1) } else { String::new() };
+            notes.push(Problem { path: Path::default(), message: format!("{first}{others}: {warning}"), ..warning });
+        }
+        notes
     }
 
-    /// With whether a refusal would be the edit's doing. None if the Component has no plan any more.
-    async fn try_change(&self, edit: &Edit, id: &Id, deadline: Instant) -> Option<(Outcome, bool)> {
-        let after = |observed: &dyn Observed| manifests(id, &edit.after(observed));
-        let outcome =
-            self.try_out(after(&*self.cache)?, |observed| after(observed).unwrap_or_default(), deadline).await;
-        if !matches!(outcome, Outcome::Refused(_)) {
-            return Some((outcome, true));
-        }
-        let Some(before) = manifests(id, &edit.before(&*self.cache)) else { return Some((outcome, false)) };
-        Some((outcome, !matches!(self.dry_run(&before, deadline).await, Outcome::Refused(_))))
+    /// None if the Component has no plan any more.
+    async fn try_change(&self, edit: &Edit, id: &Id, user: &UserInfo, deadline: Instant) -> Option<Trial> {
+        // Without preflight nothing here waits, and many groups would keep the thread from other reviews.
+        tokio::task::yield_now().await;
+        let plans = Plans::around(edit, id, &*self.cache)?;
+        let worlds = Worlds { before: &edit.before(&*self.cache), after: &edit.after(&*self.cache) };
+        let replan = |observed: &dyn Observed| {
+            let worlds = Worlds { before: &edit.before(observed), after: &edit.after(observed) };
+            Plans::around(edit, id, observed).map(|plans| plans.dry_runs(worlds)).unwrap_or_default()
+        };
+        let checks = self.check(&plans, worlds, user, deadline);
+        let (checked, outcome) = join(checks, self.try_out(&plans, worlds, replan, deadline)).await;
+        let mut problems = outcome.problems(&plans.resolved(worlds), &checked.predicted);
+        problems.extend(checked.problems);
+        let unanswered = if let Outcome::Unanswered(_, why) = outcome { Some(why) } else { None };
+        Some(Trial { problems, unanswered, had_plan: plans.had_plan() })
     }
 }
 
-fn manifests(id: &Id, observed: &dyn Observed) -> Option<Vec<Manifest>> {
-    let component = observed.component(id)?;
-    Some(preflight_manifests(&ResolvedComponent::new(&component, observed), &plan(&component, observed).ok()?))
+/// What the checks and preflight say of one Component under an edit.
+#[derive(Default)]
+struct Trial {
+    problems: Vec<Problem>,
+    /// Why preflight got no verdict, if so.
+    unanswered: Option<String>,
+    had_plan: bool,
 }

@@ -7,6 +7,7 @@
 mod access;
 pub mod admission;
 mod adoption;
+mod cluster;
 pub mod discovery;
 mod emptied;
 pub mod fresh;

@@ -1,19 +1,22 @@
-//! Sending the rendered workload and hooks as a dry run, so that the cluster's own validation and policies judge it.
+//! Sending a Component's children and a pod as dry runs, so that the cluster's own validation and policies judge them.
 
 use futures::future::join_all;
 use http::{HeaderMap, header::WARNING};
 use http_body_util::BodyExt;
 use kube::{
-    api::{Patch, PatchParams},
+    api::{Patch, PatchParams, PostParams},
     client::Body,
     core::Status,
 };
 use serde::Serialize;
 use serde_json::Value;
 use stackgate_model::{
-    Cause, Id, Observed, Path, Problem, ResolvedComponent,
+    Cause, Id, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
+    admission::{Plans, Refusal, Worlds},
+    checks::{Code, Policy},
     decide::children::{Manifest, apply_patch},
     labels,
+    observed::Content,
     plan::blame,
     problem::Step,
     wording::clip,
@@ -30,8 +33,12 @@ pub(crate) struct Remark {
     message: String,
     /// What it is about, such as `Deployment` or `hook "migrate"`.
     about: String,
+    /// The Component's field that asks for that object.
+    asked_by: &'static str,
     /// The field within the PodSpec of the Component's workload, if it is there.
     in_pod: Option<Path>,
+    /// Whether the cluster refused the same before the edit.
+    is_old: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,49 +46,114 @@ pub(crate) enum Outcome {
     /// With its warnings.
     Accepted(Vec<Remark>),
     Refused(Vec<Remark>),
-    /// The API server gave no verdict, and why.
-    Unanswered(String),
+    /// The API server gave no verdict on an object of this kind, and why.
+    Unanswered(Kind, String),
+    /// Preflight is switched off.
+    Off,
 }
 
 impl Admission {
-    /// Tries what was planned on the cache. A refusal stands only for what is planned on fresh reads.
+    /// Tries what was planned on the cache. A refusal stands only for what `replan` gives on fresh reads.
     pub(crate) async fn try_out(
         &self,
-        manifests: Vec<Manifest>,
-        plan: impl Fn(&dyn Observed) -> Vec<Manifest>,
+        plans: &Plans,
+        worlds: Worlds<'_>,
+        replan: impl Fn(&dyn Observed) -> Vec<Manifest>,
         deadline: Instant,
     ) -> Outcome {
-        let outcome = self.dry_run(&manifests, deadline).await;
+        if !self.preflight {
+            return Outcome::Off;
+        }
+        let manifests = plans.dry_runs(worlds);
+        let mut outcome = self.dry_run(&manifests, deadline).await;
         if !matches!(outcome, Outcome::Refused(_)) {
             return outcome;
         }
-        let (fresh, _) = self.decide_afresh(deadline, plan).await;
-        if fresh == manifests { outcome } else { self.dry_run(&fresh, deadline).await }
+        let (fresh, _) = self.decide_afresh(deadline, replan).await;
+        if fresh != manifests {
+            outcome = self.dry_run(&fresh, deadline).await;
+        }
+        if let Outcome::Refused(reasons) = &mut outcome
+            && let Outcome::Refused(earlier) = self.dry_run(&plans.earlier_dry_runs(worlds), deadline).await
+        {
+            for reason in reasons {
+                reason.is_old = earlier.iter().any(|old| old.is_like(reason));
+            }
+        }
+        outcome
     }
 
-    /// Sends them side by side. The first refusal counts, since a hook's pod shares most of the workload's faults.
-    pub(crate) async fn dry_run(&self, manifests: &[Manifest], deadline: Instant) -> Outcome {
+    /// Sends them side by side, so that the wait is the slowest one's.
+    async fn dry_run(&self, manifests: &[Manifest], deadline: Instant) -> Outcome {
         let outcomes = join_all(manifests.iter().map(|manifest| timeout_at(deadline, self.send(manifest)))).await;
+        let mut refusals = Vec::new();
         let mut warnings: Vec<Remark> = Vec::new();
         let mut unanswered = None;
+        let mut is_pod_refused = false;
         for (manifest, outcome) in manifests.iter().zip(outcomes) {
             let locate = |remarks: Vec<Remark>| remarks.into_iter().map(|remark| remark.within(manifest));
-            match outcome {
-                Ok(Ok(Outcome::Refused(reasons))) => return Outcome::Refused(locate(reasons).collect()),
+            let why = match outcome {
+                Ok(Ok(Outcome::Refused(reasons))) => {
+                    // The workload, its pod and its hooks share most faults, so the first refusal among them counts.
+                    let has_pod = manifest.id.kind == Kind::Pod || manifest.pod_template().is_some();
+                    if !(has_pod && is_pod_refused) {
+                        refusals.extend(locate(reasons));
+                    }
+                    is_pod_refused |= has_pod;
+                    continue;
+                }
                 Ok(Ok(Outcome::Accepted(mut remarks))) => {
                     remarks.retain(|remark| warnings.iter().all(|known| known.message != remark.message));
                     warnings.extend(locate(remarks));
+                    continue;
                 }
-                Ok(Ok(Outcome::Unanswered(why))) => unanswered = Some(why),
-                Ok(Err(error)) => unanswered = Some(error.to_string()),
-                Err(_) => unanswered = Some("no answer in time".to_owned()),
+                Ok(Ok(Outcome::Off)) => continue,
+                Ok(Ok(Outcome::Unanswered(_, why))) => why,
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "no answer in time".to_owned(),
+            };
+            unanswered.get_or_insert(Outcome::Unanswered(manifest.id.kind, why));
+        }
+        if !refusals.is_empty() {
+            return Outcome::Refused(refusals);
+        }
+        unanswered.unwrap_or(Outcome::Accepted(warnings))
+    }
+
+    async fn send(&self, manifest: &Manifest) -> kube::Result<Outcome> {
+        let Manifest { id, body, .. } = manifest;
+        let mut reduced: Option<Value> = None;
+        loop {
+            let body = reduced.as_ref().unwrap_or(body);
+            let outcome =
+                if id.kind == Kind::Pod { self.create(id, body).await? } else { self.apply(id, body).await? };
+            let Outcome::Refused(reasons) = &outcome else { return Ok(outcome) };
+            let message = reasons.first().map_or("", |reason| &reason.message);
+            match Refusal::of(id.kind, body, reduced.is_some(), message) {
+                Refusal::Stands => return Ok(outcome),
+                Refusal::Passes => return Ok(Outcome::Accepted(Vec::new())),
+                Refusal::TryWithout(fields) => {
+                    let mut pod = body.clone();
+                    for field in fields {
+                        pod["spec"][field].take();
+                    }
+                    reduced = Some(pod);
+                }
             }
         }
-        unanswered.map_or(Outcome::Accepted(warnings), Outcome::Unanswered)
+    }
+
+    async fn create(&self, id: &Id, body: &Value) -> kube::Result<Outcome> {
+        let params = PostParams { dry_run: true, field_manager: Some(labels::STACKGATE.to_owned()) };
+        self.ask(
+            id.kind,
+            id.requests().create(&params, body.to_string().into_bytes()).map_err(kube::Error::BuildRequest)?,
+        )
+        .await
     }
 
     /// Tries what the controller would: an apply, and if that cannot be merged with the live object, a replacement.
-    async fn send(&self, Manifest { id, body: planned, .. }: &Manifest) -> kube::Result<Outcome> {
+    async fn apply(&self, id: &Id, planned: &Value) -> kube::Result<Outcome> {
         let body = apply_patch(planned).map_err(kube::Error::SerdeError)?;
         let params = PatchParams::apply(labels::STACKGATE).dry_run();
         let outcome = self.patch(id, &params.clone().force(), &Patch::Apply(body)).await?;
@@ -102,41 +174,97 @@ impl Admission {
     }
 
     async fn patch<T: Serialize>(&self, id: &Id, params: &PatchParams, patch: &Patch<T>) -> kube::Result<Outcome> {
-        let request = id.requests().patch(&id.name, params, patch).map_err(kube::Error::BuildRequest)?;
+        self.ask(id.kind, id.requests().patch(&id.name, params, patch).map_err(kube::Error::BuildRequest)?).await
+    }
+
+    async fn ask(&self, kind: Kind, request: http::Request<Vec<u8>>) -> kube::Result<Outcome> {
         let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
         // The body is read to its end, so that the connection can be used again.
         let body = body.collect().await?.to_bytes();
         if head.status.is_success() {
             return Ok(Outcome::Accepted(warnings(&head.headers)));
         }
-        Ok(Outcome::of_failure(head.status.as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok(Outcome::of_failure(kind, head.status.as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
     }
 }
 
 impl Remark {
     fn new(field: &str, message: &str) -> Self {
-        Self { field: field.to_owned(), message: message.to_owned(), ..Self::default() }
+        Self { field: field.to_owned(), message: message.to_owned(), asked_by: "spec.template", ..Self::default() }
     }
 
-    fn within(self, manifest: &Manifest) -> Self {
-        let pointer = manifest.pod_template().unwrap_or_default();
+    fn within(mut self, manifest: &Manifest) -> Self {
+        let kind = manifest.id.kind;
+        let pointer = if kind == Kind::Pod { Some("") } else { manifest.pod_template() };
+        let Some(pointer) = pointer else {
+            self.hide_values(manifest);
+            let asked_by = match kind {
+                Kind::Ingress | Kind::Certificate => "spec.ingress",
+                Kind::PersistentVolumeClaim | Kind::PersistentVolume => "spec.storage",
+                _ => self.asked_by,
+            };
+            return Self { about: manifest.id.to_string(), asked_by, ..self };
+        };
+        if kind == Kind::Pod {
+            // That name was made up for the dry run.
+            self.message = self.message.replace(&format!("pods {:?} is forbidden: ", manifest.id.name), "");
+        }
         let pod_labels = manifest.body.pointer(pointer).map(|pod| &pod["metadata"]["labels"]);
         if let Some(hook) = pod_labels.and_then(|labels| labels[labels::HOOK].as_str()) {
             return Self { about: format!("hook {hook:?}"), ..self };
         }
-        let pod_spec = format!("{}.spec.", pointer.trim_start_matches('/').replace('/', "."));
-        let in_pod = self.field.strip_prefix(&pod_spec).map(parse_path);
-        Self { about: manifest.id.kind.to_string(), in_pod, ..self }
+        let pod_spec = format!("{pointer}/spec/").replace('/', ".");
+        let in_pod = self.field.strip_prefix(&pod_spec[1..]).map(parse_path);
+        Self { about: kind.to_string(), in_pod, ..self }
+    }
+
+    /// A policy may quote the Secret that it refuses.
+    fn hide_values(&mut self, manifest: &Manifest) {
+        if manifest.id.kind.built_in().unwrap_or(manifest.id.kind) != Kind::Secret {
+            return;
+        }
+        let encoded = manifest.body["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
+        let content = Content::decode(Kind::Secret, &manifest.body.to_string())
+            .map(|content| content.entries)
+            .unwrap_or_default();
+        let plain = content.values().filter_map(|value| str::from_utf8(value).ok());
+        for value in encoded.chain(plain).filter(|value| value.len() > 3) {
+            self.message = self.message.replace(value, "***");
+        }
+    }
+
+    /// Whether both are about the same fault. Figures may differ, and pod security may list more or less.
+    fn is_like(&self, other: &Self) -> bool {
+        let opening = |remark: &Self| remark.message.split([':', ',']).next().unwrap_or_default().to_owned();
+        self.about == other.about && self.field == other.field && opening(self) == opening(other)
+    }
+
+    /// Whether a check that predicts refusals says the same, and with the fix.
+    fn is_predictable(&self) -> bool {
+        self.in_pod.is_some()
+            || (self.about == "Pod" && ["quota", "usage per Container"].iter().any(|word| self.message.contains(word)))
+    }
+
+    /// At the Component's input that caused it, where that can be told.
+    fn problem(&self, resolved: &ResolvedComponent<'_>, cause: Cause, verb: &str) -> Problem {
+        let Self { field, about, asked_by, .. } = self;
+        let says = format!("the cluster {verb} its {about} in preflight");
+        let message = clip(&self.message, 1000);
+        match &self.in_pod {
+            Some(in_pod) => blame(resolved, cause, in_pod, &format!("{says}: {message}")),
+            None if field.is_empty() => Problem::new(cause, *asked_by, format!("{says}: {message}")),
+            None => Problem::new(cause, *asked_by, format!("{says}: {field}: {message}")),
+        }
     }
 }
 
 impl Outcome {
-    fn of_failure(code: u16, status: Status) -> Self {
+    fn of_failure(kind: Kind, code: u16, status: Status) -> Self {
         let by_rbac = code == 403 && status.message.contains("forbidden: User ") && status.message.contains(" cannot ");
         // Server-side apply calls an object that does not fit its schema an internal error.
         let misshapen = code == 500 && status.message.contains("failed to create typed patch object");
         if by_rbac || (matches!(code, 401 | 404 | 408 | 409 | 429 | 500..) && !misshapen) {
-            return Self::Unanswered(format!("the API server answered {code}: {}", clip(&status.message, 300)));
+            return Self::Unanswered(kind, format!("the API server answered {code}: {}", clip(&status.message, 300)));
         }
         let causes =
             status.details.into_iter().flat_map(|details| details.causes).filter(|cause| !cause.field.is_empty());
@@ -147,24 +275,36 @@ impl Outcome {
         Self::Refused(remarks)
     }
 
-    /// Each at the Component's input that caused it, where that can be told.
-    pub fn problems(&self, resolved: &ResolvedComponent<'_>) -> Vec<Problem> {
-        let (cause, verb, remarks) = match self {
-            Self::Accepted(warnings) => (Cause::Notice, "warns about", warnings),
-            Self::Refused(reasons) => (Cause::Invalid, "refuses", reasons),
-            Self::Unanswered(_) => return Vec::new(),
-        };
-        let problem = |Remark { field, message, about, in_pod }: &Remark| {
-            let says = format!("the cluster {verb} its {about} in preflight");
-            match in_pod {
-                Some(in_pod) => blame(resolved, cause, in_pod, &format!("{says}: {}", clip(message, 1000))),
-                None if field.is_empty() => {
-                    Problem::new(cause, "spec.template", format!("{says}: {}", clip(message, 1000)))
-                }
-                None => Problem::new(cause, "spec.template", format!("{says}: {field}: {}", clip(message, 1000))),
+    /// What to tell the Component's author. `predicted` is what the checks expected the API server to refuse: it
+    /// refuses if that has come true, and only warns if the API server was not heard.
+    pub fn problems(&self, resolved: &ResolvedComponent<'_>, predicted: &Problems) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        match self {
+            Self::Accepted(warnings) => {
+                let warning = |remark: &Remark| remark.problem(resolved, Cause::Notice, "warns about");
+                problems
+                    .extend(warnings.iter().map(|remark| warning(remark).with_code(Code::PreflightWarning.as_str())));
             }
-        };
-        remarks.iter().map(problem).collect()
+            Self::Refused(reasons) => {
+                if reasons.iter().any(|reason| !reason.is_old) {
+                    problems.extend(predicted.iter().cloned());
+                }
+                let is_explained = !problems.is_empty();
+                for reason in reasons.iter().filter(|reason| !(is_explained && reason.is_predictable())) {
+                    let (cause, verb) =
+                        if reason.is_old { (Cause::Notice, "still refuses") } else { (Cause::Invalid, "refuses") };
+                    problems.push(reason.problem(resolved, cause, verb).with_code(Code::Preflight.as_str()));
+                }
+            }
+            Self::Unanswered(..) | Self::Off => {
+                problems.extend(predicted.iter().map(|problem| Problem { cause: Cause::Notice, ..problem.clone() }));
+            }
+        }
+        if !problems.is_empty() {
+            let policy = Policy::of_component(resolved);
+            problems.retain(|problem| !policy.silences(problem));
+        }
+        problems
     }
 }
 
@@ -197,8 +337,9 @@ mod tests {
 
     #[test]
     fn only_a_verdict_on_the_deployment_refuses() {
-        let refuses =
-            |code, message| matches!(Outcome::of_failure(code, Status::failure(message, "")), Outcome::Refused(_));
+        let refuses = |code, message| {
+            matches!(Outcome::of_failure(Kind::Deployment, code, Status::failure(message, "")), Outcome::Refused(_))
+        };
         let rbac = r#"deployments.apps "a" is forbidden: User "system:serviceaccount:x:y" cannot patch resource"#;
         for (code, message) in [(401, ""), (403, rbac), (409, ""), (429, ""), (500, "etcd"), (503, "")] {
             assert!(!refuses(code, message), "{code}");

@@ -27,10 +27,19 @@ metadata:
 # namespaces: Match namespace selectors, and create, label and delete the namespaces of Stacks.
 # persistentvolumes: Make hostPath volumes and bind them again; it cannot delete one.
 # pods: Count monitored pods, name the cause of a stuck one, see them gone, and delete one that blocks a StatefulSet.
+# pods: Try a Component's pod as a dry run at admission; it never makes one.
+# resourcequotas, limitranges: Check at admission that a Component's pods fit their namespace.
+# horizontalpodautoscalers: Check at admission that an autoscaler can do its work.
+# priorityclasses: Check at admission that what a Component refers to exists.
+# runtimeclasses: Check at admission that what a Component refers to exists.
+# ingressclasses: Check at admission that what a Component refers to exists.
+# issuers, clusterissuers: Check at admission that what a Component refers to exists.
+# externalsecrets: See at admission that a missing Secret is about to be made.
+# sealedsecrets: See at admission that a missing Secret is about to be made.
 # endpointslices: See that a Service has a ready endpoint.
 # customresourcedefinitions: Notice Flux and cert-manager being installed or removed.
 # storageclasses: Tell whether a claim can grow.
-# nodes: Pin a hostPath volume to its node, and see which nodes of a DaemonSet are Ready.
+# nodes: Pin a hostPath volume to its node, see which nodes of a DaemonSet are Ready, and check that a pod fits one.
 # helmreleases: Attach monitors to releases, and ask for an upgrade when a digest changes.
 # helmreleases/finalizers: Set owner references where the cluster checks who may.
 # subjectaccessreviews: Check that a requester could do by hand what they ask for.
@@ -232,6 +241,64 @@ rules:
   - list
   - watch
   - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - get
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - get
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingressclasses
+  verbs:
+  - list
+- apiGroups:
+  - cert-manager.io
+  resources:
+  - issuers
+  - clusterissuers
+  verbs:
+  - get
+- apiGroups:
+  - external-secrets.io
+  resources:
+  - externalsecrets
+  verbs:
+  - list
+- apiGroups:
+  - bitnami.com
+  resources:
+  - sealedsecrets
+  verbs:
+  - list
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -489,7 +556,7 @@ rules:
   - delete
   - deletecollection
 ---
-# templates: Whoever writes a Component must see its Template's inputs.
+# templates, templaterevisions: Whoever writes a Component must see its Template's inputs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -502,6 +569,7 @@ rules:
   - stackgate.dev
   resources:
   - templates
+  - templaterevisions
   verbs:
   - get
   - list

@@ -1,9 +1,12 @@
 //! Components: what planning says of an edit, and how much of that refuses it.
 
-use super::{Access, Judgement, RELAX, impact, preflight, relaxed, service_account};
+use std::sync::Arc;
+
+use super::{Access, Judgement, Plans, RELAX, impact, plans::Version, preflight, relaxed, service_account};
 use crate::{
     Cause, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     api::{Component, Stored},
+    checks::Policy,
     decide::rollout,
     plan::{self, plan_after},
     wording::nearest,
@@ -12,15 +15,19 @@ use crate::{
 /// A name that does not exist is compared with at most this many others, those around it in the alphabet.
 const MOST_COMPARED: usize = 128;
 
-pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Observed) -> Judgement {
+pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed: &dyn Observed) -> Judgement {
     let resolved = rollout::resolve(new, observed);
-    let previous = old.and_then(|old| crate::plan(old, observed).ok());
-    let after = plan_after(previous.as_ref(), &resolved);
+    let before = old.and_then(|old| Version::of(old, observed));
+    let previous = before.as_ref().map(Version::plan);
+    let after = plan_after(previous, &resolved);
 
     let mut problems = Problems::default();
     for problem in impact::said(&after) {
+        if problem.code.is_some() && Policy::of_component(&resolved).silences(problem) {
+            continue;
+        }
         // A risk that has been taken already is not brought up at every edit.
-        if problem.cause == Cause::Risk && previous.as_ref().is_some_and(|plan| plan.notices.contains(problem)) {
+        if problem.cause == Cause::Risk && previous.is_some_and(|plan| plan.notices.contains(problem)) {
             continue;
         }
         problems.push(relax(new, suggest_dependency(&resolved, problem.clone())));
@@ -35,28 +42,24 @@ pub(super) fn judge(new: &Component, old: Option<&Component>, observed: &dyn Obs
         problems.notice("spec.template", message);
     }
 
-    let mut dry_runs = Vec::new();
+    let mut preflight = None;
+    let mut plans = None;
     let mut needs_unwatched_name = false;
     if let Ok(plan) = after {
         needs_unwatched_name = plan.resources.iter().any(|resource| observed.get(&resource.id).is_none());
         if impact::runs_pods(&resolved)
-            && service_account::changes(&resolved, previous.as_ref(), &plan)
-            && !impact::restarts(&resolved, previous.as_ref(), &plan)
+            && service_account::changes(&resolved, previous, &plan)
+            && !impact::restarts(&resolved, previous, &plan)
         {
             problems.notice(Path::default(), service_account::warning(plan.workload().map(|workload| &workload.id)));
         }
         let is_scaled = old.is_some_and(|old| old.spec.replicas != new.spec.replicas);
-        if is_scaled || preflight::is_needed(&plan, previous.as_ref()) {
-            dry_runs = preflight::manifests(&resolved, &plan);
+        if is_scaled || preflight::is_needed(&plan, previous) {
+            preflight = preflight::deployment(&resolved, &plan);
         }
+        plans = Some(Plans::new(before, Version::new(new, &resolved, plan)));
     }
-    Judgement {
-        problems,
-        access: access(new),
-        preflight: preflight::deployment_among(&dry_runs),
-        dry_runs,
-        needs_unwatched_name,
-    }
+    Judgement { problems, access: access(new), preflight, plans, needs_unwatched_name }
 }
 
 /// Makes a warning of a refusal, if the Component has `stackgate.dev/admission: warn` and a change to its Template,
@@ -79,7 +82,8 @@ pub fn relax(component: &Component, problem: Problem) -> Problem {
 /// would be too costly for each reconcile.
 fn suggest_dependency(resolved: &ResolvedComponent<'_>, problem: Problem) -> Problem {
     let dependencies = resolved.dependencies();
-    let absent = dependencies.iter().find(|(at, name)| *at == problem.path && problem.message == plan::absent(name));
+    let absent =
+        dependencies.iter().find(|(at, name)| *at == problem.path && problem.message == plan::absent(resolved, name));
     let Some((_, name)) = absent else { return problem };
     let known = resolved.observed.neighbours(&Kind::Component.id(&resolved.id.namespace, name), MOST_COMPARED / 2);
     let others = known.iter().filter(|id| **id != resolved.id);

@@ -7,7 +7,14 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::preflight;
-use crate::{Id, Plan, ResolvedComponent, decide::children::Manifest, labels, plan::references};
+use crate::{
+    Id, Plan, ResolvedComponent,
+    api::Stored,
+    checks,
+    decide::children::Manifest,
+    labels,
+    plan::{Child, ChildRole, references},
+};
 
 /// Components by the [`shape`] of their workload, and then by namespace.
 #[derive(Debug, Default)]
@@ -17,7 +24,12 @@ impl DryRuns {
     pub fn add(&mut self, resolved: &ResolvedComponent<'_>, plan: &Plan) {
         let shapes: Vec<_> =
             preflight::manifests(resolved, plan).into_iter().map(|one| shape(one, resolved, plan)).collect();
-        let shape = Sha256::digest(json!([shapes, plan.category]).to_string()).into();
+        let others: Vec<_> = preflight::others(plan).filter_map(shape_of_other).collect();
+        // The checks also go by what a Component allows, and by the version that it comes from.
+        let component = resolved.component;
+        let policy = [checks::ALLOW, labels::ADMISSION].map(|key| component.annotation(key));
+        let version = component.status.as_ref().and_then(|status| status.version.as_ref());
+        let shape = Sha256::digest(json!([shapes, others, plan.category, policy, version]).to_string()).into();
         self.0.entry(shape).or_default().entry(resolved.id.namespace.clone()).or_default().push(resolved.id.clone());
     }
 
@@ -28,6 +40,21 @@ impl DryRuns {
         groups.sort();
         groups.into_iter().map(|(_, group)| group).collect()
     }
+}
+
+/// A child that runs no pods, without its name and selector. Config and keys differ for nearly every Component, and
+/// are left out.
+fn shape_of_other(child: &Child) -> Option<Value> {
+    if matches!(child.role, ChildRole::Config | ChildRole::HookConfig | ChildRole::Key) {
+        return None;
+    }
+    let mut object = serde_json::to_value(&child.object).ok()?;
+    for derived in
+        ["/metadata/name", "/metadata/namespace", "/metadata/labels/stackgate.dev~1component", "/spec/selector"]
+    {
+        object.pointer_mut(derived).map(Value::take);
+    }
+    Some(object)
 }
 
 /// The `spec` that a dry run would send, without what Stackgate itself derives from the Component's name and config.

@@ -4,6 +4,7 @@ mod component;
 mod config_digest;
 mod dry_runs;
 mod impact;
+mod plans;
 mod preflight;
 mod releases;
 pub mod rights;
@@ -17,7 +18,8 @@ pub use component::relax;
 pub use config_digest::check as check_config_digest;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
-pub use preflight::{manifests as preflight_manifests, preflight_deployment};
+pub use plans::{Plans, Worlds};
+pub use preflight::{Refusal, preflight_deployment};
 pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
@@ -26,8 +28,7 @@ pub use crate::compat::trial;
 use crate::{
     CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Problem, Problems,
     api::{Stored, WorkloadMonitor},
-    decide::children::Manifest,
-    labels, monitors,
+    checks, labels, monitors,
     observed::State,
 };
 
@@ -37,10 +38,10 @@ pub struct Judgement {
     pub problems: Problems,
     /// What the requester must be allowed to do by hand.
     pub access: Vec<Access>,
-    /// The Deployment among `dry_runs`, if there is one.
+    /// The Deployment that preflight tries, if it is new or changed.
     pub preflight: Option<Box<Deployment>>,
-    /// The workload and hooks to try as a dry run, if any of them is new or changed.
-    pub dry_runs: Vec<Manifest>,
+    /// For a Component that can be planned: what the checks and preflight go on with.
+    pub plans: Option<Plans>,
     /// Whether it needs the name of a resource, which others may have taken without the cache knowing.
     pub needs_unwatched_name: bool,
 }
@@ -66,10 +67,17 @@ pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Obse
             Some(CachedObject::Component(old)) => component::judge(new, Some(old), observed),
             _ => component::judge(new, None, observed),
         },
-        CachedObject::Template(compiled) => only(judge_template(compiled, observed)),
+        CachedObject::Template(compiled) => {
+            let mut problems = judge_template(compiled, observed);
+            let earlier = if let Some(CachedObject::Template(old)) = old { Some(&**old) } else { None };
+            problems.extend(checks::check_template(compiled, earlier));
+            only(problems)
+        }
         CachedObject::Stack(stack) => stack::judge(stack, old, observed),
-        CachedObject::VersionSet(set) => only(stack::check_versions(set)),
         CachedObject::Revision(revision) => only(template::check_revision(revision, old)),
+        CachedObject::VersionSet(set) => {
+            only(stack::check_versions(set).into_iter().chain(checks::check_version_set(set, observed)).collect())
+        }
         CachedObject::ConfigDigest(digest) => only(config_digest::judge(digest, observed)),
         CachedObject::Child(child) if let State::Monitor(monitor) = &child.state => only(check_monitor(monitor)),
         _ => Judgement::default(),

@@ -1,6 +1,8 @@
-//! What preflight sends as a dry run.
+//! What preflight sends as a dry run, and which of the API server's refusals count.
 
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
 
 use crate::{
     Kind, Plan, ResolvedComponent,
@@ -9,51 +11,216 @@ use crate::{
         scale::{DesiredReplicas, Scale},
     },
     observed::LiveChild,
-    plan::Child,
+    plan::{Child, ChildRole, Object},
+    quantity::Amount,
 };
 
+/// Of the children that run no pods, no more are tried. Past that they are mostly claims that are all alike.
+const MOST_OTHERS: usize = 32;
+
 /// The children that run pods: the workload, and the Jobs of its hooks.
-fn tried(plan: &Plan) -> impl Iterator<Item = &Child> {
+pub(super) fn workloads(plan: &Plan) -> impl Iterator<Item = &Child> {
     plan.workload().into_iter().chain(plan.hooks())
 }
 
-/// Whether any of them is new or differs.
+/// The other children that the API server can judge now. Stackgate judges a monitor itself.
+pub(super) fn others(plan: &Plan) -> impl Iterator<Item = &Child> {
+    plan.children.iter().filter(|child| {
+        let runs_pods = matches!(child.role, ChildRole::Workload | ChildRole::Hook(_));
+        let has_placeholders = plan.resource(&child.id).is_some_and(|resource| resource.hold.is_some())
+            || plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
+        !runs_pods && !has_placeholders && child.id.kind != Kind::WorkloadMonitor
+    })
+}
+
+fn is_changed(child: &Child, previous: Option<&Plan>) -> bool {
+    let earlier = previous.and_then(|plan| plan.children.iter().find(|earlier| earlier.id == child.id));
+    earlier.is_none_or(|earlier| serde_json::to_value(&earlier.object).ok() != serde_json::to_value(&child.object).ok())
+}
+
+/// Whether any child is new or differs.
 pub(super) fn is_needed(plan: &Plan, previous: Option<&Plan>) -> bool {
-    let spec =
-        |child: &Child| (child.id.clone(), serde_json::to_value(&child.object).unwrap_or_default()["spec"].take());
-    previous.is_none_or(|previous| !tried(plan).map(spec).eq(tried(previous).map(spec)))
+    workloads(plan).chain(others(plan)).any(|child| is_changed(child, previous))
 }
 
 /// The plan's workload and hooks as the controller would send them, at the size that they will run at.
-pub fn manifests(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Manifest> {
+pub(super) fn manifests(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Manifest> {
+    workloads(plan).map(|child| workload(child, resolved, plan)).collect()
+}
+
+/// Each child that is new or changed, and a pod of each such workload or hook. A workload comes before its pod.
+pub(super) fn changes(
+    resolved: &ResolvedComponent<'_>,
+    plan: &Plan,
+    previous: Option<&Plan>,
+    is_scaled: bool,
+) -> Vec<Manifest> {
     let mut manifests = Vec::new();
-    for child in tried(plan) {
-        let mut manifest = Manifest::of(child, plan, resolved, None);
-        if child.id.kind.has_replicas() {
-            let existing = resolved.workload().filter(|existing| existing.id.kind.has_replicas());
-            let present = existing.as_deref().and_then(LiveChild::workload).map(Scale::of);
-            // A disabled Stack will be enabled without a review of this Component, so its real size is tried now.
-            let desired = DesiredReplicas { disabled: false, ..DesiredReplicas::of(resolved, Some(plan)) };
-            manifest.body["spec"]["replicas"] = Scale::wanted(desired, present).replicas.into();
+    let mut wants_pods = !resolved.disabled() && plan.awaited_by_pods.is_none();
+    for child in workloads(plan) {
+        if is_changed(child, previous) || (is_scaled && child.role == ChildRole::Workload) {
+            let manifest = workload(child, resolved, plan);
+            wants_pods &= manifest.body["spec"]["replicas"] != 0;
+            let pod = if wants_pods { pod(&manifest, resolved) } else { None };
+            manifests.push(manifest);
+            manifests.extend(pod);
         }
-        // Each run is a new Job. Under the name of the last one, which may exist, the dry run would be an update.
-        if child.id.kind == Kind::Job {
-            let name = &child.id.name[..child.id.name.floor_char_boundary(55)];
-            manifest.id.name = format!("{name}-dry-run").into();
-            manifest.body["metadata"]["name"] = (*manifest.id.name).into();
-        }
-        manifests.push(manifest);
     }
+    let will_be_applied = |child: &&Child| {
+        let is_made_once =
+            child.role == ChildRole::Key || plan.resource(&child.id).is_some_and(|resource| resource.create_only);
+        let is_made = is_made_once && resolved.observed.get(&child.id).is_some();
+        resolved.observed.serves(child.id.kind) && !is_made && is_changed(child, previous)
+    };
+    let others = others(plan).filter(will_be_applied).take(MOST_OTHERS);
+    manifests.extend(others.map(|child| Manifest::of(child, plan, resolved, None)));
     manifests
 }
 
-pub(super) fn deployment_among(manifests: &[Manifest]) -> Option<Box<Deployment>> {
-    let manifest = manifests.iter().find(|manifest| manifest.id.kind == Kind::Deployment)?;
-    serde::Deserialize::deserialize(&manifest.body).ok()
+fn dry_run_name(name: &str) -> String {
+    format!("{}-dry-run", &name[..name.floor_char_boundary(55)])
+}
+
+pub(super) fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Manifest {
+    let mut manifest = Manifest::of(child, plan, resolved, None);
+    if child.id.kind.has_replicas() {
+        let existing = resolved.workload().filter(|existing| existing.id.kind.has_replicas());
+        let present = existing.as_deref().and_then(LiveChild::workload).map(Scale::of);
+        // A disabled Stack will be enabled without a review of this Component, so its real size is tried now.
+        let desired = DesiredReplicas { disabled: false, ..DesiredReplicas::of(resolved, Some(plan)) };
+        manifest.body["spec"]["replicas"] = Scale::wanted(desired, present).replicas.into();
+    }
+    // Each run is a new Job. Under the name of the last one, which may exist, the dry run would be an update.
+    if child.id.kind == Kind::Job {
+        manifest.id.name = dry_run_name(&child.id.name).into();
+        manifest.body["metadata"]["name"] = (*manifest.id.name).into();
+    }
+    manifest
+}
+
+/// A pod as the workload's controller would create it. Quotas, LimitRanges, pod security and most policies judge
+/// only pods.
+fn pod(workload: &Manifest, resolved: &ResolvedComponent<'_>) -> Option<Manifest> {
+    // Where no controller makes ServiceAccounts, the API server would only wait for one and then refuse.
+    let has_account = |namespace: &str| resolved.observed.get(&Kind::ServiceAccount.id(namespace, "default")).is_some();
+    if !has_account(&resolved.id.namespace) && !has_account("default") {
+        return None;
+    }
+    let mut body = workload.body.pointer(workload.pod_template()?)?.clone();
+    let name = &*workload.id.name;
+    let id = Kind::Pod.id(&workload.id.namespace, &dry_run_name(name.trim_end_matches("-dry-run")));
+    let (api_version, kind) = match workload.id.kind {
+        Kind::Deployment => ("apps/v1", "ReplicaSet"),
+        Kind::Job | Kind::CronJob => ("batch/v1", "Job"),
+        other => ("apps/v1", other.name()),
+    };
+    body["apiVersion"] = "v1".into();
+    body["kind"] = "Pod".into();
+    body["metadata"]["name"] = (*id.name).into();
+    // Some policies forbid a pod that no controller owns.
+    let uid = "00000000-0000-0000-0000-000000000000";
+    body["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true}]);
+    for claim in workload.body["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten() {
+        let volume = claim["metadata"]["name"].as_str()?;
+        let mut volumes = body["spec"]["volumes"].as_array().cloned().unwrap_or_default();
+        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": format!("{volume}-{name}-0")}}));
+        body["spec"]["volumes"] = volumes.into();
+    }
+    let object = Object::Custom(Kind::Pod, Box::new(DynamicObject::new(&id.name, &Kind::Pod.resource())));
+    let mut manifest = Manifest::new(&Child::new(id, object, &resolved.id), None);
+    manifest.body = body;
+    Some(manifest)
+}
+
+/// What the refusal of a dry run means for the real object.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The real object would be refused too.
+    Stands,
+    /// It says nothing about the real object.
+    Passes,
+    /// The pod names something that is not there yet. Without these fields the rest of it can be judged.
+    TryWithout(&'static [&'static str]),
+}
+
+impl Refusal {
+    /// Reads the API server's message about `body`. `is_reduced` says that fields were taken out of a pod.
+    pub fn of(kind: Kind, body: &Value, is_reduced: bool, message: &str) -> Self {
+        // The pod or Job that this one replaces may hold the quota, and gives it back.
+        let is_replacement = matches!(kind, Kind::Pod | Kind::Job);
+        if message.contains("status unknown for quota")
+            || (is_replacement && message.contains("exceeded quota") && !exceeds_alone(message))
+        {
+            return Self::Passes;
+        }
+        if kind != Kind::Pod {
+            return Self::Stands;
+        }
+        let absent: [(&str, &'static [&'static str]); 3] = [
+            ("error looking up service account", &["serviceAccountName", "serviceAccount"]),
+            ("no PriorityClass with name", &["priorityClassName"]),
+            ("pod rejected: RuntimeClass", &["runtimeClassName"]),
+        ];
+        if let Some((_, fields)) = absent.into_iter().find(|(words, _)| message.contains(words)) {
+            return if body["spec"][fields[0]].is_null() { Self::Passes } else { Self::TryWithout(fields) };
+        }
+        // A policy may object to the very absence of what was taken out.
+        let squeezed = message.to_lowercase().replace([' ', '-'], "");
+        let is_about_it = ["serviceaccount", "priority", "runtimeclass", "securitycontextconstraint"]
+            .iter()
+            .any(|word| squeezed.contains(word));
+        if is_reduced && is_about_it { Self::Passes } else { Self::Stands }
+    }
+}
+
+/// Reads `exceeded quota: q, requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=1,pods=1`, and tells whether
+/// the request is more than the whole quota.
+fn exceeds_alone(message: &str) -> bool {
+    let amounts = |label: &str| {
+        let list = message.split_once(label).map_or("", |(_, rest)| rest.split(", ").next().unwrap_or_default());
+        list.split(',').filter_map(|entry| Amount::parse(entry.split_once('=')?.1).ok()).collect::<Vec<_>>()
+    };
+    amounts("requested: ").into_iter().zip(amounts("limited: ")).any(|(requested, limit)| requested > limit)
+}
+
+pub(super) fn deployment(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Box<Deployment>> {
+    let child = plan.workload().filter(|child| child.id.kind == Kind::Deployment)?;
+    serde::Deserialize::deserialize(&workload(child, resolved, plan).body).ok()
 }
 
 /// The Deployment that preflight tries, if the plan has one.
 #[expect(clippy::needless_pass_by_value, reason = "the signature is public")]
 pub fn preflight_deployment(resolved: &ResolvedComponent<'_>, plan: Plan) -> Option<Box<Deployment>> {
-    deployment_among(&manifests(resolved, &plan))
+    deployment(resolved, &plan)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_not_refused_for_what_comes_later_or_is_given_back() {
+        let pod = json!({"spec": {"priorityClassName": "high"}});
+        let quota = |limit| {
+            format!("exceeded quota: q, requested: cpu=2,pods=1, used: cpu=2,pods=1, limited: cpu={limit},pods=1")
+        };
+        let table = [
+            (quota("2"), false, Refusal::Passes),
+            (quota("1500m"), false, Refusal::Stands),
+            (
+                "no PriorityClass with name high was found".to_owned(),
+                false,
+                Refusal::TryWithout(&["priorityClassName"]),
+            ),
+            ("error looking up service account shop/default".to_owned(), true, Refusal::Passes),
+            ("the default Service Account is forbidden".to_owned(), true, Refusal::Passes),
+            ("the default Service Account is forbidden".to_owned(), false, Refusal::Stands),
+            ("violates PodSecurity".to_owned(), true, Refusal::Stands),
+        ];
+        for (message, is_reduced, expected) in table {
+            assert_eq!(Refusal::of(Kind::Pod, &pod, is_reduced, &message), expected, "{message}");
+        }
+        assert_eq!(Refusal::of(Kind::Service, &pod, false, &quota("2")), Refusal::Stands);
+    }
 }

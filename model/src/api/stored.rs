@@ -130,10 +130,16 @@ impl<'a> Envelope<'a> {
             let path = Path::new("spec").join(&error.path().into());
             let detail = error.inner().to_string();
             // serde quotes the value that it met, and a config value may be secret.
+            let detail = detail.split(" at line ").next().unwrap_or_default();
+            let is_unquoted = ["integer", "floating point", "boolean"]
+                .iter()
+                .any(|type_| detail.starts_with(&format!("invalid type: {type_}")));
             let message = if path.starts_with(&Path::new("spec.config")) {
-                "has the wrong type; config values are strings, so quote them"
+                "has the wrong type; config values are strings, so quote them".to_owned()
+            } else if is_unquoted && detail.ends_with("expected a string") {
+                format!("{detail}; quote it (YAML reads 1.10 as 1.1, and yes as true)")
             } else {
-                detail.split(" at line ").next().unwrap_or_default()
+                detail.to_owned()
             };
             Box::new(Problem::new(Cause::Invalid, path, message))
         })

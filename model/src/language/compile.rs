@@ -318,7 +318,10 @@ const NOWHERE: Pos = Pos { offset: 0, line: 0 };
 
 fn function(name: &str, arguments: usize, line: usize) -> Result<&'static Function, Error> {
     let Some(function) = functions::ALL.iter().find(|function| function.name == name) else {
-        let fix = nearest(name, super::function_names()).map_or_else(
+        // Two letters apart, short names are different functions: "first" is no slip for "list".
+        let is_close =
+            |known: &&str| name.len() > 6 || strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()) <= 1;
+        let fix = nearest(name, super::function_names().filter(is_close)).map_or_else(
             || "see the template language's list of functions".to_owned(),
             |near| format!("did you mean {near:?}?"),
         );

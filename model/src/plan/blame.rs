@@ -31,7 +31,8 @@ fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path>
     candidates.into_iter().map(|(_, path)| path).filter(|path| seen.insert(path.clone())).collect()
 }
 
-fn problem(
+/// What is wrong with the Template's field `at`, as a problem of the Component's field behind one of its inputs.
+pub(crate) fn blame_inputs(
     resolved: &ResolvedComponent<'_>,
     cause: Cause,
     at: &Path,
@@ -49,7 +50,7 @@ pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, mess
     let runtime = resolved.template.as_ref().and_then(|compiled| compiled.runtime());
     let inputs = runtime.and_then(|runtime| Some(runtime.pod.as_ref()?.spec.inputs_at(&in_template(resolved, in_pod))));
     let at = Path::new("spec.runtime.pod").join(in_pod);
-    problem(resolved, cause, &at, &inputs.unwrap_or_default(), message)
+    blame_inputs(resolved, cause, &at, &inputs.unwrap_or_default(), message)
 }
 
 /// Key variables stand before the Template's own `env` in the first container, which shifts its indices.
@@ -79,7 +80,7 @@ pub(super) fn failures(
             continue;
         }
         let Some(missing) = missing else {
-            problems.push(problem(inputs.resolved, Cause::Invalid, &path, &reads, &message));
+            problems.push(blame_inputs(inputs.resolved, Cause::Invalid, &path, &reads, &message));
             continue;
         };
         let missing: Vec<String> = missing.split('.').skip(1).map(str::to_owned).collect();
@@ -92,10 +93,12 @@ pub(super) fn failures(
         if cause == Cause::StackNotFound {
             message = format!("{message}; Stack {:?} may not have been applied yet", inputs.id.namespace);
         }
-        if reads.contains(&missing) {
+        if missing == ["Port"] || missing == ["TargetPort"] {
+            reads = inputs.compiled.service.port_inputs().to_vec();
+        } else if reads.contains(&missing) {
             reads = vec![missing];
         }
-        problems.push(problem(inputs.resolved, cause, &path, &reads, &message));
+        problems.push(blame_inputs(inputs.resolved, cause, &path, &reads, &message));
     }
     problems
 }
@@ -105,6 +108,10 @@ fn explain_missing(inputs: &Inputs<'_>, variables: &Variables, missing: &[String
     let steps: Vec<&str> = missing.iter().map(String::as_str).collect();
     Some(match steps[..] {
         ["Version"] => ".Version is missing; set it here, or in the Stack, its VersionSet or the Template".to_owned(),
+        [port @ ("Port" | "TargetPort")] => format!(
+            "the Template's runtime.port gives no port here, so there is no .{port}; give it one, or ask the Template's \
+             authors to test for that with `if .Port`"
+        ),
         ["Replicas"] => ".Replicas is missing; set it here".to_owned(),
         ["Stack", "Variables", name] => {
             let stack = &inputs.id.namespace;

@@ -15,7 +15,7 @@ use super::{
     storage::{Volume, at},
 };
 use crate::{
-    CachedObject, Cause, Id, Kind, Observed, Problems,
+    CachedObject, Cause, Id, Kind, Observed, Problem, Problems,
     api::AccessMode,
     labels,
     observed::{Claim, State},
@@ -49,7 +49,8 @@ pub(super) fn children(
     } else if let Some(class) = &volume.class
         && is_expandable(class, inputs.observed).is_none()
     {
-        problems.notice(at(&volume.name), format!("StorageClass {class:?} does not exist yet"));
+        let message = format!("StorageClass {class:?} does not exist yet");
+        problems.push(Problem::new(Cause::Notice, at(&volume.name), message).with_code("class-missing"));
     }
 
     let mut children = Vec::new();

@@ -41,7 +41,7 @@ pub(super) fn check(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>, p
         let Some(sibling) = resolved.sibling(name) else {
             // A variable that names no Component is reported where it is resolved.
             if !at.starts_with(&"spec.variables".into()) && *name != resolved.component.name() {
-                problems.notice(at, absent(name));
+                problems.notice(at, absent(resolved, name));
             }
             continue;
         };
@@ -62,7 +62,16 @@ pub(super) fn check(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>, p
     }
 }
 
-pub(crate) fn absent(name: &str) -> String {
+/// The message for a dependency that does not exist.
+pub(crate) fn absent(resolved: &ResolvedComponent<'_>, name: &str) -> String {
+    // A workload starts only once its dependencies are Ready, so this one is likely to have been deleted since.
+    let is_recorded =
+        resolved.component.status.as_ref().is_some_and(|status| status.depends_on.iter().any(|known| known == name));
+    if is_recorded && resolved.workload().is_some() {
+        return format!(
+            "Component {name:?} does not exist, though this one runs and depends on it; apply it again, or remove the dependency"
+        );
+    }
     format!("Component {name:?} does not exist yet; this one waits for it")
 }
 

@@ -147,21 +147,13 @@ pub(super) fn children(inputs: &Inputs<'_>, generated_keys: &[GeneratedKey], rec
     children
 }
 
-/// Checks each `secretRef` against the Template and the cluster.
-pub(super) fn check_brought(inputs: &Inputs<'_>, has_retained_data: bool, problems: &mut Problems) {
+/// Checks each `secretRef` against the Template.
+pub(super) fn check_brought(inputs: &Inputs<'_>, problems: &mut Problems) {
     let declared = || inputs.template.keys.iter().map(|key| key.name.as_str());
-    for (name, choice) in &inputs.component.spec.keys {
+    for name in inputs.component.spec.keys.keys() {
         let at = Path::new("spec.keys").field(name);
         if declared().all(|known| known != name) {
             problems.invalid(&at, format!("{} has no such key; {}", inputs.template_id(), suggest(name, declared())));
-        }
-        let secret = Kind::Secret.id(&inputs.id.namespace, &choice.secret_ref.name);
-        if inputs.observed.get(&secret).is_none() {
-            let mut message = format!("{secret} does not exist yet; the pods wait for it");
-            if has_retained_data {
-                message += ". Make it yourself: a key that another Component generates may go before this data";
-            }
-            problems.notice(at.field("secretRef"), message);
         }
     }
 }

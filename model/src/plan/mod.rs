@@ -48,6 +48,7 @@ mod workload;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use blame::blame;
+pub(crate) use blame::blame_inputs;
 pub use certificate::{Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec};
 pub use child::{Child, ChildRole, Object, Stage};
 pub(crate) use dependencies::absent;
@@ -230,7 +231,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     let keys = keys::generated_keys(inputs, &volumes, &data);
     let record = record::build(inputs, &variables, &keys, &data);
     keys::check_against_data(inputs, &keys, &data, &mut problems);
-    keys::check_brought(inputs, record.retained, &mut problems);
+    keys::check_brought(inputs, &mut problems);
 
     let config_children = config::children(inputs, &config, &record, &mut problems);
     let mut references = Vec::new();

@@ -174,7 +174,7 @@ fn view(inputs: &Inputs<'_>, wire: &Wire<'_>, followed: &mut usize, problems: &m
         return Some(Value::Null);
     }
     let Some(sibling) = inputs.resolved.sibling(target) else {
-        problems.add(Cause::Waiting, at, absent(target));
+        problems.add(Cause::Waiting, at, absent(inputs.resolved, target));
         return None;
     };
     let resolved = ResolvedComponent::new(&sibling, inputs.observed);

@@ -42,7 +42,7 @@ pub(super) fn monitors(
     compiled: &CompiledTemplate,
     contents: &Contents,
 ) -> Result<BTreeMap<String, Rendered>, Problems> {
-    let in_template = |Problem { path, message, cause }| {
+    let in_template = |Problem { path, message, cause, .. }| {
         Problem::new(cause, path, format!("{message} (in Template {:?})", compiled.name()))
     };
     let Some(monitors) = compiled.release() else {

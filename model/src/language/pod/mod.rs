@@ -118,6 +118,11 @@ impl Pod {
         self.tree.texts().map(|(_, text)| text)
     }
 
+    /// The part of the pod whose inputs `can_read` accepts.
+    pub(crate) fn render_part(&self, scope: &Scope, can_read: impl Fn(&[Vec<String>]) -> bool) -> Option<PodSpec> {
+        PodSpec::deserialize(self.tree.render_part(scope, &can_read)?).ok()
+    }
+
     /// The inputs of the strings at, above or under a path within the PodSpec, such as `containers[0].resources`.
     pub fn inputs_at(&self, path: &Path) -> Vec<Vec<String>> {
         self.tree.inputs_at(path)

@@ -2,6 +2,7 @@
 
 mod fields;
 mod openapi;
+mod part;
 mod types;
 
 use std::sync::Arc;

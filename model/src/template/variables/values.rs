@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Cause, Path, Problem, Problems,
     api::{Scalar, Strings, Variable, VariableType as Type},
-    quantity::Amount,
+    quantity::{Amount, not_a_quantity},
     syntax,
     wording::{clip, some_of, suggest},
 };
@@ -266,7 +266,7 @@ fn coerce(type_: Type, value: &Value) -> Result<Value, &'static str> {
         (Type::Number, _) => text.parse().map(Value::Number).map_err(|_| "is not a number; use one like 2 or 0.5"),
         (Type::Boolean, _) => text.parse().map(Value::Bool).map_err(|_| "is not a boolean; use true or false"),
         (Type::Quantity, _) if Amount::parse(&text).is_ok() => Ok(text.into()),
-        (Type::Quantity, _) => Err("is not a quantity; write one like 500m, 2, 128Mi or 1.5Gi"),
+        (Type::Quantity, _) => Err(not_a_quantity(&text)),
         (Type::Component, Value::String(name)) if name.is_empty() || syntax::service_name(name).is_ok() => {
             Ok(value.clone())
         }

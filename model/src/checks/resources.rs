@@ -1,0 +1,171 @@
+//! Amounts in the wrong unit, and programs that are told to use more memory than they may.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::api::core::v1::Container;
+use regex::Regex;
+
+use super::{
+    Code,
+    finding::{Findings, Place},
+    pod::{Pod, amount_path, amounts, command_line, env_values},
+};
+use crate::{Path, quantity::Amount, wording::quoted};
+
+const MEBIBYTE: Amount = Amount::whole(1 << 20);
+/// Container runtimes refuse a lower limit.
+const LEAST_MEMORY_LIMIT: Amount = Amount::whole(4 << 20);
+/// Machines of these sizes exist, and nobody writes them as millicores.
+const LARGE_MACHINES: [i64; 6] = [104, 112, 120, 176, 192, 224];
+
+pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
+    for (at, container) in pod.containers() {
+        let resources = container.resources.iter();
+        for (field, list) in resources.flat_map(|all| [("limits", &all.limits), ("requests", &all.requests)]) {
+            for (name, quantity) in list.iter().flatten() {
+                check_unit(&at, field, name, &quantity.0, findings);
+            }
+        }
+        check_program_settings(pod, &at, container, findings);
+    }
+    for (at, volume) in pod.volumes() {
+        if let Some(limit) = volume.empty_dir.as_ref().and_then(|empty_dir| empty_dir.size_limit.as_ref())
+            && let Some(message) = too_few_bytes(&limit.0, "Mi")
+        {
+            findings.add(Code::Unit, at.field("emptyDir").field("sizeLimit"), message);
+        }
+    }
+}
+
+/// The message for a size that lacks its unit, or has `m` for it.
+pub(super) fn too_few_bytes(text: &str, unit: &str) -> Option<String> {
+    let amount = Amount::parse(text).ok()?;
+    let number = text.trim_end_matches('m');
+    if amount <= Amount::ZERO || number.parse::<f64>().is_err() || amount >= MEBIBYTE {
+        return None;
+    }
+    let is = if number == text { "bytes" } else { "thousandths of a byte" };
+    Some(format!("{} is {number} {is}; write {number}{unit}", quoted(text)))
+}
+
+fn check_unit(at: &Path, field: &str, name: &str, text: &str, findings: &mut Findings) {
+    let Ok(amount) = Amount::parse(text) else { return };
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[number.len()..];
+    let shown = quoted(text);
+    let (code, message) = match name {
+        "memory" if field == "limits" && amount > Amount::ZERO && amount < LEAST_MEMORY_LIMIT => {
+            let why = too_few_bytes(text, "Mi").unwrap_or_else(|| format!("raise {shown}"));
+            (Code::MemoryLimit, format!("no container can start within this limit: {why}"))
+        }
+        "memory" if amount >= Amount::whole(8 << 40) => {
+            (Code::Unit, format!("{shown} is more than any machine has; write Mi or Gi"))
+        }
+        "memory" | "ephemeral-storage" => {
+            let Some(message) = too_few_bytes(text, "Mi") else { return };
+            (Code::Unit, message)
+        }
+        "cpu" if amount >= Amount::whole(100) && !LARGE_MACHINES.map(Amount::whole).contains(&amount) => {
+            let is = if unit.is_empty() { "whole cores" } else { "a number of cores, with a unit for bytes" };
+            (Code::Unit, format!("{shown} is {is}; for thousandths of a core write {number}m"))
+        }
+        "cpu" if unit == "m" && number.starts_with("0.") => {
+            (Code::Unit, format!("{shown} is less than a thousandth of a core; write {number}"))
+        }
+        _ => return,
+    };
+    findings.add(code, amount_path(at, field, name), message);
+}
+
+/// A setting of how much memory a program takes.
+struct Setting<'a> {
+    name: &'a str,
+    number: &'a str,
+    unit: &'a str,
+}
+
+impl Setting<'_> {
+    fn all_in(text: &str) -> Vec<Setting<'_>> {
+        static SETTING: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+            let names = "-Xm[xs]|MaxHeapSize|MaxRAMPercentage|max[-_]old[-_]space[-_]size|GOMEMLIMIT|maxmemory|\
+                         innodb[-_]buffer[-_]pool[-_]size|shared_buffers|wiredTigerCacheSizeGB";
+            Regex::new(&format!(r#"({names})[ =:"']*([0-9]+(?:\.[0-9]+)?)([a-zA-Z]*)"#))
+        });
+        // Most pods have none, and need not pay for the regular expression.
+        let hints = ["-Xm", "Max", "space", "GOMEM", "maxmemory", "buffer", "wiredTiger"];
+        if !hints.iter().any(|hint| text.contains(hint)) {
+            return Vec::new();
+        }
+        let Ok(pattern) = &*SETTING else { return Vec::new() };
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let found = lines.flat_map(|line| pattern.captures_iter(line)).map(|captures| captures.extract().1);
+        found.map(|[name, number, unit]| Setting { name, number, unit }).collect()
+    }
+
+    /// The fix, if the program does not know this unit and will not start.
+    fn wrong_unit(&self) -> Option<&'static str> {
+        match self.name {
+            "-Xmx" | "-Xms" if self.unit.len() > 1 || self.number.contains('.') => {
+                Some("write a whole number with m or g")
+            }
+            "-Xmx" if self.unit.is_empty() && self.number.len() < 7 => Some("add m or g, or it counts bytes"),
+            "GOMEMLIMIT" if !["", "B", "KiB", "MiB", "GiB", "TiB"].contains(&self.unit) => Some("write MiB or GiB"),
+            "maxmemory" | "shared_buffers" if self.unit.ends_with('i') => Some("write MB or GB"),
+            _ => None,
+        }
+    }
+
+    fn exceeds(&self, limit: Amount) -> bool {
+        let Ok(number) = self.number.parse::<f64>() else { return false };
+        let power = match (self.name, self.unit.to_ascii_lowercase().chars().next()) {
+            ("MaxRAMPercentage", _) => return number >= 100.0,
+            ("wiredTigerCacheSizeGB", _) | (_, Some('g')) => 3,
+            (_, Some('k')) => 1,
+            (_, Some('m')) => 2,
+            (name, None) if name.contains("space") => 2,
+            _ => 0,
+        };
+        let bytes = number * 1024_f64.powi(power);
+        // Go's is a soft limit on all of its memory, and is often set to the container's. The others leave out much.
+        if self.name == "GOMEMLIMIT" { bytes > limit.approximate() } else { bytes >= limit.approximate() }
+    }
+}
+
+fn check_program_settings(pod: &Pod<'_>, at: &Path, container: &Container, findings: &mut Findings) {
+    let mut texts: Vec<(Place, String)> = Vec::new();
+    let words = command_line(at, container);
+    for (index, (word_at, word)) in words.iter().enumerate() {
+        // A flag's value may be the next word.
+        match words
+            .get(index + 1)
+            .filter(|(_, next)| word.starts_with("--") && next.starts_with(|c: char| c.is_ascii_digit()))
+        {
+            Some((next_at, next)) => texts.push((next_at.into(), format!("{word} {next}"))),
+            None => texts.push((word_at.into(), (*word).to_owned())),
+        }
+    }
+    texts.extend(env_values(at, container).into_iter().map(|(at, name, value)| (at.into(), format!("{name}={value}"))));
+    if *at == Path::new("containers").index(0) && pod.hook.is_none() {
+        texts.extend(
+            pod.config.iter().map(|(name, value)| (Place::component("spec.config"), format!("{name}={value}"))),
+        );
+    }
+    for (place, text) in texts {
+        for setting in Setting::all_in(&text) {
+            let name = setting.name;
+            if let Some(fix) = setting.wrong_unit() {
+                findings.add(Code::Unit, place.clone(), format!("{name} does not take an amount in this form; {fix}"));
+            } else if let Some(limit) = amounts(container, "limits").get("memory")
+                && *limit >= LEAST_MEMORY_LIMIT
+                && setting.exceeds(*limit)
+            {
+                let message = format!(
+                    "{name} leaves no room within the memory limit of {}, so the container is killed once the program \
+                     uses it; lower it to about three quarters of the limit, or raise the limit",
+                    limit.show("memory")
+                );
+                findings.add(Code::HeapAboveLimit, place.clone(), message).and(amount_path(at, "limits", "memory"));
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Further mistakes, each beside a nearly identical pod that is correct. `«bad¦good»` marks where the two differ.
+
+use super::{compare, run};
+
+fn side(case: &str, index: usize) -> String {
+    let mut parts = case.split('«');
+    let mut text = parts.next().unwrap().to_owned();
+    for part in parts {
+        let (both, rest) = part.split_once('»').unwrap();
+        text += both.split('¦').nth(index).unwrap();
+        text += rest;
+    }
+    format!("{{{text}}}")
+}
+
+#[track_caller]
+fn assert_pairs(code: &str, cases: &[&str]) {
+    let faults: Vec<String> = cases.iter().filter_map(|case| compare(code, &side(case, 0), &side(case, 1))).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+}
+
+#[test]
+fn the_api_servers_rules() {
+    assert_pairs(
+        "invalid-field",
+        &[
+            "container: {readinessProbe: {«exec: {command: [a]}, ¦»tcpSocket: {port: '{{ .Port }}'}}}",
+            "container: {livenessProbe: {tcpSocket: {port: 80}, successThreshold: «2¦1»}}",
+            "container: {env: [{name: A, «value: a, ¦»valueFrom: {fieldRef: {fieldPath: metadata.name}}}]}",
+            "container: {env: [{name: A, valueFrom: {fieldRef: {fieldPath: status.«podIp¦podIP»}}}]}",
+            "container: {ports: [{name: «http-for-the-clients¦http», containerPort: 80}]}",
+            "container: {resources: {limits: {«gpu¦amd.com/gpu»: 1}}}",
+            "container: {securityContext: {privileged: true, allowPrivilegeEscalation: «false¦true»}}",
+            "pod: {volumes: [{name: v, downwardAPI: {defaultMode: «644¦420»}}]}",
+            "pod: {tolerations: [{key: a, operator: «Exists¦Equal», value: b}]}",
+            "pod: {initContainers: [{name: a, image: a, readinessProbe: {exec: {command: [a]}}«¦, restartPolicy: Always»}]}",
+        ],
+    );
+}
+
+#[test]
+fn references() {
+    assert_pairs(
+        "secret-missing",
+        &[
+            "container: {envFrom: [{secretRef: {name: db}}]},
+         cluster: [{kind: ExternalSecret, metadata: {name: a}, spec: {target: {name: «other¦db»}}}]",
+            "component: {ingress: {host: a.example, tlsSecretName: tls}},
+         cluster: [{kind: Certificate, metadata: {name: a}, spec: {secretName: «other¦tls»}}]",
+            "pod: {imagePullSecrets: [«{name: registry}¦»]}",
+            "pod: {initContainers: [{name: a, image: a, envFrom: [{secretRef: {name: a, optional: «false¦true»}}]}]}",
+            "template: {keys: [{name: db, env: A}]},
+         component: {keys: {db: {secretRef: {name: db-«root¦admin», key: admin}}}},
+         cluster: [
+           {kind: Template, metadata: {name: db},
+            spec: {keys: [{name: admin}], runtime: {pod: {containers: [{name: a, image: a}]}}}},
+           {kind: Component, metadata: {name: db}, spec: {template: db}}]",
+        ],
+    );
+    assert_pairs("key-missing", &[
+        "template: {keys: [{name: api}]},
+         container: {env: [{name: A, valueFrom: {secretKeyRef: {name: '{{ .Name }}-api', key: «key¦api»}}}]}",
+        "pod: {volumes: [{name: v, projected: {sources: [{configMap: {name: a, items: [{key: «b¦a», path: a}]}}]}}]},
+         cluster: [{kind: ConfigMap, metadata: {name: a}, binaryData: {a: eA==}}]",
+    ]);
+}
+
+#[test]
+fn quota_and_nodes() {
+    assert_pairs("quota-exceeded", &[
+        "component: {replicas: 4},
+         cluster: [{kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 10}}, status: {used: {pods: «7¦6»}}}]",
+        "runtime: {kind: StatefulSet}, template: {storage: [{name: data, size: 4Gi}]}, component: {replicas: «3¦2»},
+         cluster: [{kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.storage: 10Gi}}}]",
+    ]);
+    assert_pairs(
+        "no-node",
+        &[
+            "pod: {nodeSelector: {pool: gpu}«¦, tolerations: [{key: pool, value: gpu}]»},
+         cluster: [{kind: Node, metadata: {name: a}}]",
+            "pod: {nodeSelector: {«pool¦karpenter.sh/nodepool»: gpu}}, cluster: [{kind: Node, metadata: {name: a}}]",
+            "pod: {nodeSelector: {pool: gpu}}, cluster: [{kind: Node, metadata: {name: a}},
+           «¦{kind: ConfigMap, metadata: {name: cluster-autoscaler-status, namespace: kube-system}}»]",
+            "pod: {nodeSelector: {karpenter.sh/nodepool: «genreal¦general»}},
+         cluster: [{kind: Node, metadata: {name: a, labels: {karpenter.sh/nodepool: general}}}]",
+            "pod: {tolerations: [{key: «dedicted¦dedicated», operator: Exists}]},
+         cluster: [{kind: Node, metadata: {name: a}, spec: {taints: [{key: dedicated, effect: NoSchedule}]}}]",
+            "pod: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {
+           nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: In, values: [b«¦, a»]}]}]}}}},
+         cluster: [{kind: Node, metadata: {name: a, labels: {zone: a}}}]",
+        ],
+    );
+    assert_pairs(
+        "too-few-nodes",
+        &["component: {replicas: «3¦1»},
+         cluster: [{kind: Node, metadata: {name: a, labels: {host: a}}},
+           {kind: Node, metadata: {name: b, labels: {host: b}}}],
+         pod: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [
+           {topologyKey: host, labelSelector: {matchLabels: {stackgate.dev/component: '{{ .Name }}'}}}]}}}"],
+    );
+}
+
+#[test]
+fn commands() {
+    assert_pairs(
+        "command-not-found",
+        &[
+            "container: {command: ['/opt/«app --serve¦My App/run»']}",
+            "container: {«command¦args»: [--verbose]}",
+            "container: {readinessProbe: {exec: {command: [«¦sh, -c, »'pg_isready -U app']}}}",
+            "template: {hooks: [{name: a, when: BeforeRollout, container: {command: [«'rake migrate'¦rake, migrate»]}}]}",
+        ],
+    );
+    assert_pairs(
+        "argument-split",
+        &[
+            "container: {image: '«app¦redis»:{{ .Version }}', args: ['--appendonly yes']}",
+            "container: {args: [«'npm start'¦npm, start»]}",
+        ],
+    );
+    assert_pairs(
+        "shell-script",
+        &[
+            "container: {command: [sh«¦, -c»], args: ['a; b']}",
+            "container: {command: [bash, -eo, pipefail, -c, 'serve«¦ $0»', a]}",
+        ],
+    );
+    assert_pairs(
+        "shell-syntax",
+        &[
+            "container: {env: [{name: A, value: a}], args: ['--a=«${A}¦$(A)»']}",
+            "container: {env: [{name: PATH, value: '/app:«$PATH¦/usr/bin»'}]}",
+            "container: {env: [{name: A, value: a}, {name: «URL¦SPRING_URL», value: 'x:${A}'}]}",
+            r#"container: {args: ['--name=«"a"¦a»']}"#,
+        ],
+    );
+}
+
+#[test]
+fn variables_and_values() {
+    assert_pairs(
+        "variable-undefined",
+        &[
+            "container: {args: ['«$¦$$»(A)']}",
+            "container: {command: [sh, -c, 'serve «$(DB_HOST)¦$(hostname)»']}",
+            "template: {config: {defaults: {db.host: a}}}, container: {args: ['$(«DB¦DB_HOST»)']}",
+            "container: {args: ['$(B)'], envFrom: [{configMapRef: {name: a}}]},
+         cluster: [{kind: ConfigMap, metadata: {name: a}, data: {«A¦B»: a}}]",
+        ],
+    );
+    assert_pairs(
+        "variable-not-expanded",
+        &["template: {keys: [{name: a, env: PASSWORD}]},
+         container: {readinessProbe: {exec: {command: [sh, -c, 'ping -a «$(PASSWORD)¦$PASSWORD»']}}}"],
+    );
+    assert_pairs(
+        "template-in-value",
+        &["template: {config: {defaults: {a: a}}}, component: {config: {a: '{{ .«Values¦Labels».a }}'}}"],
+    );
+    assert_pairs(
+        "suspect-value",
+        &[
+            "container: {env: [{name: TZ, value: Europe/«Munich¦Berlin»}]}",
+            "template: {variables: {a: {default: a}}}, container: {env: [{name: A, value: '{{ .Variables.a«| quote¦» }}'}]}",
+        ],
+    );
+}
+
+#[test]
+fn ports_and_probes() {
+    assert_pairs(
+        "probe-port",
+        &["container: {ports: [{containerPort: 80}], livenessProbe: {httpGet: {port: «8080¦8081»}}}"],
+    );
+    assert_pairs(
+        "target-port",
+        &[
+            "container: {ports: [{name: «http¦metrics», containerPort: 9090}]}",
+            "container: {ports: [{containerPort: 9090}]«¦, args: ['--listen=:80']»}",
+            "container: {env: [{name: PORT, value: '«3000¦{{ .TargetPort }}»'}]}",
+        ],
+    );
+    assert_pairs(
+        "probe-request",
+        &["runtime: {port: 8443}, container: {livenessProbe: {httpGet: {port: 8443«¦, scheme: HTTPS»}}}"],
+    );
+}
+
+#[test]
+fn resources_and_volumes() {
+    assert_pairs(
+        "unit",
+        &[
+            "container: {resources: {requests: {memory: «512m¦107374182400m»}}}",
+            "container: {env: [{name: GOMEMLIMIT, value: «900Mi¦900MiB»}]}",
+            "template: {storage: [{name: data, size: «10¦10Gi»}]}",
+        ],
+    );
+    assert_pairs(
+        "heap-above-limit",
+        &[
+            "container: {env: [{name: NODE_OPTIONS, value: --max-old-space-size=«4096¦400»}],
+           resources: {limits: {memory: 512Mi}}}",
+            "container: {args: [--maxmemory, «2gb¦200mb»], resources: {limits: {memory: 1Gi}}}",
+            "template: {config: {defaults: {java.opts: -Xmx«2¦1»g}}}, container: {resources: {limits: {memory: 2Gi}}}",
+        ],
+    );
+    assert_pairs("file-mode", &[
+        "container: {volumeMounts: [{name: v, mountPath: /v}]}, pod: {securityContext: {runAsUser: 1«¦, fsGroup: 1»},
+           volumes: [{name: v, secret: {secretName: a, optional: true, defaultMode: 256}}]}",
+    ]);
+    assert_pairs(
+        "budget-blocks-drain",
+        &[
+            "runtime: {disruptionBudget: {minAvailable: 80%}}, component: {replicas: «4¦5»}",
+            "runtime: {disruptionBudget: {maxUnavailable: «0¦1»}}",
+        ],
+    );
+}
+
+#[test]
+fn a_value_that_a_component_gives_is_never_taken_for_missing_in_its_template() {
+    let variables =
+        "{list: {type: array, default: [{name: A, value: a}]}, name: {default: http}, port: {default: '8080'}}";
+    let cases = [
+        "container: {env: '{{ toJson .Variables.list }}', args: ['$(A)']}",
+        "container: {ports: [{name: '{{ .Variables.name }}', containerPort: 80}], readinessProbe: {httpGet: {port: http}}}",
+        "runtime: {targetPort: '{{ .Variables.port }}'}, container: {ports: [{containerPort: 8080}]}",
+        "container: {command: [sh, -c], args: '{{ list .Variables.name | toJson }}'}",
+        "container: {image: '{{ .Variables.name }}{{ .Variables.port }}:{{ .Version }}'}",
+    ];
+    for case in cases {
+        let said = run(&format!("{{template: {{variables: {variables}}}, {case}}}"));
+        assert!(said.codes().is_empty(), "{case}\n{said}");
+    }
+}
