@@ -180,6 +180,7 @@ fn a_stateful_set_keeps_its_claims_and_its_service_name() {
         spec:
           replicas: 2
           serviceName: db-headless
+          persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}
           selector: {matchLabels: {app: db}}
           template:
             metadata: {labels: {app: db}}
@@ -202,6 +203,9 @@ fn a_stateful_set_keeps_its_claims_and_its_service_name() {
         (uid(&now), &now["spec"]["serviceName"], &now["status"]["readyReplicas"]),
         (uid(&before), &json!("db-headless"), &json!(2))
     );
+    ns.kubectl(&["scale", "component/db", "--replicas=1"]);
+    ns.wait_gone("pod/db-1");
+    assert_eq!(ns.get("statefulset/db")["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"], "Retain");
     ns.delete("component/db");
     ns.wait_gone("component/db");
     assert_eq!(claims(), first);
@@ -210,11 +214,35 @@ fn a_stateful_set_keeps_its_claims_and_its_service_name() {
 #[test]
 fn the_object_of_a_resource_is_adopted_too() {
     let ns = shared().namespace("policy");
-    let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "app-deny"}, "spec": {}});
+    let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "app-deny"}, "spec": {"ingress": [{}]}});
     let before = ns.create(&policy);
     let spec = "resources: [{name: deny, object: {apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: {policyTypes: [Egress]}}}]";
     ns.accepts(&component("app", &template(&ns, spec), "adopt: true"));
     ns.wait_ready("component/app");
     let now = ns.get("networkpolicy/app-deny");
     assert_eq!((uid(&now), &now["spec"]["policyTypes"]), (uid(&before), &json!(["Egress"])));
+    assert!(now["spec"]["ingress"].is_null(), "{now}");
+}
+
+#[test]
+fn what_would_strand_data_or_clients_is_said_and_no_entry_is_erased() {
+    let ns = shared().namespace("strand");
+    claim(&ns, "files");
+    ns.accepts(&LEGACY.replace("emptyDir: {}", "persistentVolumeClaim: {claimName: files}"));
+    ns.kubectl(&["create", "secret", "generic", "web-env", "--from-literal=ONLY_COPY=x"]);
+    let apply = |spec: &str| ns.apply(&component("web", &template(&ns, spec), "adopt: true"), &["--dry-run=server"]);
+    let with_volume = format!("{WEB}\n    storage: [{{name: data, size: 1Gi, mountPath: /data}}]");
+    apply(&with_volume).denied("spec.storage.data.claimName", r#"have "files"; set this to that name"#);
+    apply(&WEB.replace("port: 80\n", "port: 80\n      kind: DaemonSet\n"))
+        .denied("spec.adopt", "would run on beside a new DaemonSet");
+    let warnings = apply(&WEB.replace("8080", "3000")).succeeded().warnings().join("\n");
+    assert!(
+        warnings.contains("no longer reach the running pods on port 80") && warnings.contains("no longer mount"),
+        "{warnings}"
+    );
+
+    let secret_config = template(&ns, &format!("{WEB}\n    config: {{secret: true, defaults: {{a: b}}}}"));
+    ns.accepts(&component("web", &secret_config, "adopt: true"));
+    ns.wait_ready("component/web");
+    assert_eq!(ns.get("secret/web-env")["data"], json!({"A": "Yg==", "ONLY_COPY": "eA=="}));
 }

@@ -130,7 +130,13 @@ impl Candidate {
         }
         let owner = metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)?;
         let kind = owner["kind"].as_str().unwrap_or_default();
-        Some(format!("{} is controlled by {kind} {}; delete that with --cascade=orphan first", self.id, owner["name"]))
+        let fix = match (self.id.kind, kind) {
+            (Kind::PersistentVolumeClaim, "StatefulSet") => {
+                "set its persistentVolumeClaimRetentionPolicy to Retain first"
+            }
+            _ => "delete that with --cascade=orphan first",
+        };
+        Some(format!("{} is controlled by {kind} {}; {fix}", self.id, owner["name"]))
     }
 
     /// How to make the tool that manages it let go, if it has the marks of one.

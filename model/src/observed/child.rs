@@ -151,6 +151,10 @@ impl LiveChild {
         if !labelled && id.kind != Kind::WorkloadMonitor {
             return Ok(None);
         }
+        // No watch of a custom kind would ever tell of its deletion.
+        if id.kind.is_custom() && meta.label(labels::RESOURCE).is_none() {
+            return Ok(None);
+        }
         if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
@@ -164,7 +168,7 @@ impl LiveChild {
         // The object of a resource is a child only under its custom kind. It may have any name, so it needs more than
         // our labels to prove that it is ours.
         let is_resource = meta.label(labels::RESOURCE).is_some();
-        let is_proven = is_resource && !is_copy && meta.annotation(labels::CONTENT).is_some();
+        let is_proven = !is_copy && meta.annotation(labels::CONTENT).is_some();
         let is_child = if id.kind.is_custom() { is_proven } else { !is_resource };
         let holder = if labelled && !copied && is_child { meta.holder(id, install) } else { None };
         Ok(Some(Self {

@@ -1,6 +1,11 @@
 //! What an adopted object keeps from before. It carries this in an annotation, so that it lasts as long as the object.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::{
+    api::core::v1::PodSpec,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,10 +26,16 @@ pub struct Kept {
     pub(crate) service_name: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) ports: Vec<KeptPort>,
+    /// The claims that a workload's pods mounted.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) claims: BTreeSet<String>,
+    /// The named ports of a workload's pods.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) pod_ports: BTreeMap<String, i32>,
 }
 
 /// Traffic stops for a moment when a port is renamed, and for good when it gets another node port.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct KeptPort {
     pub port: i32,
@@ -33,6 +44,8 @@ pub(crate) struct KeptPort {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_port: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_port: Option<IntOrString>,
 }
 
 impl Kept {
@@ -54,7 +67,21 @@ impl Kept {
                 pod_labels.retain(|key, _| is_selected(key));
                 let service_name =
                     (kind == Kind::StatefulSet).then(|| spec["serviceName"].as_str().unwrap_or_default().to_owned());
-                Self { selector: Some(selector), pod_labels, service_name, ports: Vec::new() }
+                let pod = PodSpec::deserialize(&spec["template"]["spec"]).unwrap_or_default();
+                let claims = pod
+                    .volumes
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|volume| Some(volume.persistent_volume_claim?.claim_name));
+                let pod_ports = pod.containers.into_iter().flat_map(|container| container.ports.unwrap_or_default());
+                Self {
+                    selector: Some(selector),
+                    pod_labels,
+                    service_name,
+                    ports: Vec::new(),
+                    claims: claims.collect(),
+                    pod_ports: pod_ports.filter_map(|port| Some((port.name?, port.container_port))).collect(),
+                }
             }
             _ => Self::default(),
         }

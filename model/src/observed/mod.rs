@@ -25,6 +25,7 @@ pub use exit::last_exit;
 pub use fingerprint::Fingerprint;
 pub(crate) use fingerprint::merge_key;
 pub use kept::Kept;
+pub(crate) use kept::KeptPort;
 pub(crate) use managers::Manager;
 pub(crate) use pod::HOSTNAME;
 pub use pod::{Labels, Pod, Replica};

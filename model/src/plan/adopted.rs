@@ -1,17 +1,18 @@
 //! Children that ran before their Component did, and keep what their pods and clients rely on.
 
-use k8s_openapi::api::core::v1::ServiceSpec;
+use k8s_openapi::{api::core::v1::ServiceSpec, apimachinery::pkg::util::intstr::IntOrString};
 
 use super::{Child, ChildRole, GeneratedKey, Inputs, Object, keys, storage::at};
 use crate::{
-    Cause, Kind, Path, Problems,
+    Cause, Id, Kind, Path, Problems,
     api::Strings,
     labels,
-    observed::{Kept, LiveChild},
+    observed::{Kept, KeptPort, LiveChild},
 };
 
 /// Puts into the planned children what their adopted objects keep.
 pub(super) fn keep(inputs: &Inputs<'_>, children: &mut [Child], problems: &mut Problems) {
+    check_kind(inputs, problems);
     let mut pod_labels = Strings::new();
     for child in children.iter_mut() {
         let Some(existing) = inputs.observed.child(inputs.id, &child.id) else { continue };
@@ -20,7 +21,8 @@ pub(super) fn keep(inputs: &Inputs<'_>, children: &mut [Child], problems: &mut P
         child.annotate([(labels::ADOPTED.to_owned(), serde_json::to_string(kept).unwrap_or_default())]);
         keep_fields(inputs, &mut child.object, kept);
         if !existing.managed {
-            warn_of_gaps(child, &existing, problems);
+            warn_of_gaps(inputs, child, &existing, problems);
+            check_mounts(inputs, child, kept, problems);
         }
     }
     pod_labels.retain(|key, _| key == labels::MANAGED_BY || !labels::reserved(key));
@@ -78,7 +80,7 @@ fn keep_service(inputs: &Inputs<'_>, service: &mut ServiceSpec, kept: &Kept) {
 }
 
 /// Warns of what the first apply will do to the clients of an object that is being adopted.
-fn warn_of_gaps(child: &Child, existing: &LiveChild, problems: &mut Problems) {
+fn warn_of_gaps(inputs: &Inputs<'_>, child: &Child, existing: &LiveChild, problems: &mut Problems) {
     let id = &child.id;
     let message = match &child.object {
         Object::Deployment(deployment) => {
@@ -92,19 +94,72 @@ fn warn_of_gaps(child: &Child, existing: &LiveChild, problems: &mut Problems) {
         }
         Object::Service(service) => {
             let planned = service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default();
-            let remains = |port: i32, node_port: Option<i32>| {
-                planned.iter().any(|now| now.port == port && now.node_port == node_port)
+            let workload = inputs.resolved.workload();
+            let old_pods = workload.as_ref().and_then(|workload| workload.kept.as_deref());
+            let on_old_pods = |target: Option<&IntOrString>| match target? {
+                IntOrString::Int(number) => Some(*number),
+                IntOrString::String(name) => old_pods?.pod_ports.get(name).copied(),
+            };
+            let remains = |old: &KeptPort| {
+                planned.iter().any(|now| {
+                    (now.port, now.node_port) == (old.port, old.node_port)
+                        && on_old_pods(now.target_port.as_ref()) == on_old_pods(old.target_port.as_ref())
+                })
             };
             let mut ports = existing.kept.iter().flat_map(|kept| &kept.ports);
-            let Some(lost) = ports.find(|old| !remains(old.port, old.node_port)) else { return };
+            let Some(lost) = ports.find(|old| !remains(old)) else { return };
             format!(
-                "{id} will no longer serve port {} as it does; give the Template that port and `serviceType`",
+                "{id} will no longer reach the running pods on port {} as it does; give the Template that port, `targetPort` and `serviceType`",
                 lost.port
             )
         }
         _ => return,
     };
     problems.add(Cause::Risk, "spec.adopt", message);
+}
+
+/// Pods that mount a new, empty claim in place of their old one look as if they had lost their data.
+fn check_mounts(inputs: &Inputs<'_>, child: &Child, kept: &Kept, problems: &mut Problems) {
+    let Some(pod) = child.object.workload().and_then(|workload| workload.pod_template()?.spec.as_ref()) else { return };
+    let volumes = pod.volumes.iter().flatten();
+    let mounted: Vec<_> = volumes
+        .filter_map(|volume| Some((&volume.name, &volume.persistent_volume_claim.as_ref()?.claim_name)))
+        .collect();
+    let is_new =
+        |claim: &str| inputs.observed.get(&Kind::PersistentVolumeClaim.id(&inputs.id.namespace, claim)).is_none();
+    let empty = mounted
+        .iter()
+        .find(|(volume, claim)| is_new(claim) && inputs.template.storage.iter().any(|own| own.name == **volume));
+    for old in kept.claims.iter().filter(|old| mounted.iter().all(|(_, claim)| claim != old)) {
+        if let Some((volume, _)) = empty {
+            let message = format!(
+                "would be a new, empty claim, while the pods of {} have {old:?}; set this to that name",
+                child.id
+            );
+            problems.add(Cause::Storage, at(volume).field("claimName"), message);
+        } else {
+            problems.add(
+                Cause::Risk,
+                "spec.adopt",
+                format!("the pods of {} will no longer mount the claim {old:?}", child.id),
+            );
+        }
+    }
+}
+
+/// A workload of another kind would not be adopted, and would run on beside the new one.
+fn check_kind(inputs: &Inputs<'_>, problems: &mut Problems) {
+    let Some(planned) = inputs.resolved.workload_kind() else { return };
+    if !inputs.component.spec.adopt || inputs.resolved.workload().is_some() {
+        return;
+    }
+    let others = Kind::workloads().filter(|kind| *kind != planned).map(|kind| Id { kind, ..inputs.id.clone() });
+    for other in others.filter(|other| inputs.observed.get(other).is_some()) {
+        let message = format!(
+            "{other} would run on beside a new {planned}; adopt it with a Template of its kind, and change that later"
+        );
+        problems.add(Cause::Conflict, "spec.adopt", message);
+    }
 }
 
 /// Data that was there before its Component was made with keys that Stackgate does not know.

@@ -128,7 +128,9 @@ impl ChildRole {
         match child.kind {
             Kind::Custom(_) => Self::Resource,
             Kind::ConfigMap | Kind::Secret if matches!(suffix, Some("-env" | "-config")) => Self::Config,
-            Kind::ConfigMap | Kind::Secret if matches!(suffix, Some(".hook-env" | ".hook-config")) => Self::HookConfig,
+            Kind::ConfigMap | Kind::Secret if suffix.is_some_and(|suffix| suffix.starts_with(".hook-")) => {
+                Self::HookConfig
+            }
             Kind::Secret => Self::Key,
             // The name does not tell when it runs, which only planning needs to know.
             Kind::Job if suffix != Some("") => Self::Hook(HookTime::BeforeRollout),

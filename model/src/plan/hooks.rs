@@ -1,15 +1,21 @@
 //! `hooks`: a Job for each, whose pod is the workload's own, and the copies of the config that they read.
 
-use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, PodSpec, PodTemplateSpec, Volume as PodVolume};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Child, ChildRole, Inputs, job, references, storage::Volume};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Container, EmptyDirVolumeSource, PodSpec, PodTemplateSpec, Secret, Volume as PodVolume,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Child, ChildRole, Inputs, Object, PlannedResource, job, references, storage::Volume};
 use crate::{
-    Problems,
-    api::{Hook, JobSettings},
+    Kind, Problems,
+    api::{AccessMode, Hook, JobSettings},
     field::Renderer,
     labels,
     language::Failure,
-    template::hooks::in_hook,
+    template::{hooks::in_hook, storage::single_node},
 };
 
 /// `config` is the Component's `<name>-env` and `<name>-config`, and `pod_hash` covers those and `pod`.
@@ -55,6 +61,64 @@ pub(super) fn children(
         children.extend(config.iter().map(|original| copy(inputs, original)));
     }
     children
+}
+
+/// Treats the resources that a hook's pod refers to like the Component's own config and volumes. It reads copies of the
+/// ConfigMaps and Secrets, whose originals stay as they are until it has succeeded, and mounts no single-node claim.
+pub(super) fn isolate_from_resources(inputs: &Inputs<'_>, children: &mut Vec<Child>, resources: &[PlannedResource]) {
+    if resources.is_empty() || inputs.compiled.hooks.is_empty() {
+        return;
+    }
+    let mut copies = BTreeMap::new();
+    let mut single_node_claims = BTreeSet::new();
+    for (child, resource) in
+        children.iter().filter_map(|child| Some((child, resources.iter().find(|r| r.id == child.id)?)))
+    {
+        let Object::Custom(_, object) = &child.object else { continue };
+        if child.id.kind.built_in() == Some(Kind::PersistentVolumeClaim) {
+            let modes: Vec<AccessMode> = Vec::deserialize(&object.data["spec"]["accessModes"]).unwrap_or_default();
+            if single_node(&modes) {
+                single_node_claims.insert(child.id.name.to_string());
+            }
+        } else if resource.hold.is_none()
+            && !resource.create_only
+            && let Some(copy) = content_of(child.id.kind, &object.data)
+        {
+            let name = format!("{}.hook-{}", inputs.id.name, &job::hash(&child.id.name)[..10]);
+            copies.insert((copy.kind(), child.id.name.to_string()), inputs.child(&name, copy));
+        }
+    }
+    let mut used = BTreeMap::new();
+    for hook in children.iter_mut().filter(|child| matches!(child.role, ChildRole::Hook(_))) {
+        let Some(pod) = hook.object.workload_mut().and_then(|job| job.pod_template_mut().spec.as_mut()) else {
+            continue;
+        };
+        for volume in pod.volumes.iter_mut().flatten() {
+            if volume.persistent_volume_claim.take_if(|claim| single_node_claims.contains(&claim.claim_name)).is_some()
+            {
+                volume.empty_dir = Some(EmptyDirVolumeSource::default());
+            }
+        }
+        for (kind, name) in references::names_mut(pod) {
+            if let Some(copy) = copies.get(&(kind, name.clone())) {
+                *name = copy.id.name.to_string();
+                used.insert(copy.id.clone(), copy.clone());
+            }
+        }
+    }
+    children.extend(used.into_values());
+}
+
+/// The entries of a ConfigMap or Secret. One that has none is there for some controller to fill, so it has no copy.
+fn content_of(kind: Kind, object: &Value) -> Option<Object> {
+    let data = object.get("data").filter(|data| data.as_object().is_some_and(|entries| !entries.is_empty()))?;
+    match kind.built_in()? {
+        Kind::ConfigMap => ConfigMap::deserialize(json!({"data": data, "binaryData": object["binaryData"]}))
+            .ok()
+            .map(|copy| Object::ConfigMap(Box::new(copy))),
+        Kind::Secret => Secret::deserialize(json!({"data": data})).ok().map(|copy| Object::Secret(Box::new(copy))),
+        _ => None,
+    }
 }
 
 /// No Component's name has a dot, so no other child can have this one.

@@ -109,6 +109,13 @@ pub(crate) struct AwaitedByPods {
 }
 
 impl AwaitedByPods {
+    /// Forgets the failures of fields that do not take a placeholder, since they may well take the real value.
+    pub(super) fn excuse_placeholders(&mut self, live: &LiveValues<'_>, renderer: &mut Renderer) {
+        let failures = renderer.failures.len();
+        renderer.failures.retain(|failure| live.awaited_by(failure).is_none());
+        self.is_incomplete = renderer.failures.len() < failures;
+    }
+
     /// Whether a child may hold a placeholder, and so must not be applied.
     pub fn holds(&self, child: &Child) -> bool {
         match child.role {

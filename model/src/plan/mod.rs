@@ -250,25 +250,13 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
             children.extend(claim::children(inputs, &claim, volume, &record, previous, &mut problems));
         }
     }
-    let runs_to_completion = Kind::from(inputs.runtime.kind).runs_to_completion();
-    let has_jobs = runs_to_completion || !inputs.template.hooks.is_empty();
-    let pod_hash = if has_jobs { job::hash(&(&pod, &config_hash)) } else { String::new() };
-    children.extend(hooks::children(
-        inputs,
-        (&pod, &pod_hash),
-        &config_children,
-        &volumes,
-        &mut renderer,
-        &mut problems,
-    ));
-    children.extend(config_children);
-    let mut workload = workload::child(inputs, (pod, &pod_hash), &volumes, &mut renderer, &mut problems);
-    if let Some(workload) = &mut workload
-        && !record.immutable.is_empty()
+    children.extend(pod_runners(inputs, pod, &config_hash, &config_children, &volumes, &mut renderer, &mut problems));
+    if !record.immutable.is_empty()
+        && let Some(workload) = children.iter_mut().find(|child| child.role == ChildRole::Workload)
     {
         workload.record(&record, false);
     }
-    children.extend(workload);
+    children.extend(config_children);
     children.extend(service_account::child(inputs, &mut renderer));
     children.extend(disruption_budget::child(inputs));
     children.extend(service::child(inputs, &ports, &mut renderer, &mut problems));
@@ -276,13 +264,11 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     children.extend(ingress::children(inputs, &ports, &mut renderer, &mut problems));
     children.extend(monitors::children(inputs, &mut renderer));
     if let Some(awaited) = &mut awaited_by_pods {
-        // A field that does not take a placeholder may well take the real value.
-        let failures = renderer.failures.len();
-        renderer.failures.retain(|failure| live.awaited_by(failure).is_none());
-        awaited.is_incomplete = renderer.failures.len() < failures;
+        awaited.excuse_placeholders(&live, &mut renderer);
     }
     let (objects, resources) = resources::render(inputs, &instances, &live, &record, &mut renderer);
     children.extend(objects);
+    hooks::isolate_from_resources(inputs, &mut children, &resources);
     adopted::keep(inputs, &mut children, &mut problems);
     adopted::check_claim_names(inputs, &volumes, &mut problems);
     adopted::check_keys(inputs, &children, &keys, &mut problems);
@@ -303,7 +289,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
         secret_config: config.is_secret(),
         references,
         // Each run reads what its sources hold then.
-        reload: inputs.runtime.reload && !runs_to_completion,
+        reload: inputs.runtime.reload && !Kind::from(inputs.runtime.kind).runs_to_completion(),
         single_writer,
         category: category.map(str::to_owned),
         record,
@@ -318,6 +304,23 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     };
     workload::check_change_of_kind(inputs, &mut plan);
     Ok(plan)
+}
+
+/// The Jobs of the hooks, their copies of the config, and the workload.
+fn pod_runners(
+    inputs: &Inputs<'_>,
+    pod: PodTemplateSpec,
+    config_hash: &str,
+    config: &[Child],
+    volumes: &[storage::Volume],
+    renderer: &mut Renderer,
+    problems: &mut Problems,
+) -> Vec<Child> {
+    let has_jobs = Kind::from(inputs.runtime.kind).runs_to_completion() || !inputs.template.hooks.is_empty();
+    let pod_hash = if has_jobs { job::hash(&(&pod, config_hash)) } else { String::new() };
+    let mut children = hooks::children(inputs, (&pod, &pod_hash), config, volumes, renderer, problems);
+    children.extend(workload::child(inputs, (pod, &pod_hash), volumes, renderer, problems));
+    children
 }
 
 /// No hook runs for scaling, even where `.Replicas` changes the pod. So whether one is due is told from the plan that

@@ -4,6 +4,7 @@ use super::{Child, GeneratedKey, claim_names, outline};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Problems, ResolvedComponent,
     api::{Component, Stored},
+    inventory::{Identity, Inventory},
     labels,
     observed::Query,
 };
@@ -72,10 +73,14 @@ pub(super) fn labels_of(child: &Id, owner: &Id) -> String {
 
 /// The fix for a child that exists without Stackgate's labels. Nothing tells someone else's object from one whose
 /// labels were overwritten, so the removal of what may hold data or a key is never advised.
-fn unlabelled(child: &Id, owner: &Id, is_key: bool) -> String {
+fn unlabelled(child: &Id, resolved: &ResolvedComponent<'_>, is_key: bool) -> String {
+    let owner = &resolved.id;
     let taken = format!("it needs {child}, which exists and is someone else's");
     let mut rename = "choose another name for this Component".to_owned();
-    if !is_key && !matches!(child.kind, Kind::Job | Kind::PersistentVolume | Kind::WorkloadMonitor | Kind::Secret) {
+    if !resolved.component.spec.adopt
+        && !is_key
+        && !matches!(child.kind, Kind::Job | Kind::PersistentVolume | Kind::WorkloadMonitor | Kind::Secret)
+    {
         rename += ", or set spec.adopt to take it over";
     }
     if child.kind.is_custom() {
@@ -116,6 +121,12 @@ pub(super) fn check(
 }
 
 fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Option<String> {
+    if is_own_under_the_other_kind(resolved, child) {
+        return Some(format!(
+            "{child} would move between `resources` and the Template's other fields, which would replace it; give the new one \
+             another name, or remove the old one in an edit of its own"
+        ));
+    }
     let holder = match resolved.observed.get(child) {
         None => return Some(taken(child, "would belong", &rival(resolved, child)?)),
         Some(CachedObject::Child(existing)) => existing.component.clone(),
@@ -130,8 +141,21 @@ fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Optio
         Some(holder) if child.namespace == resolved.id.namespace || child.kind.is_custom() => {
             Some(taken(child, "belongs", &holder.name))
         }
-        _ => Some(unlabelled(child, &resolved.id, is_key)),
+        _ => Some(unlabelled(child, resolved, is_key)),
     }
+}
+
+/// Whether the Component has this very object as a resource and now plans it as a built-in child, or the reverse.
+fn is_own_under_the_other_kind(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
+    let observed = resolved.observed;
+    if child.kind.is_custom() {
+        return child
+            .kind
+            .built_in()
+            .is_some_and(|kind| observed.child(&resolved.id, &Id { kind, ..child.clone() }).is_some());
+    }
+    observed.existing(child).is_some_and(|existing| existing.component.is_none())
+        && Inventory::of(resolved.component).identities().any(|identity| identity == Identity::of(child))
 }
 
 /// The name of another Component that would get a child which does not exist yet.
@@ -152,6 +176,9 @@ fn rival(resolved: &ResolvedComponent<'_>, child: &Id) -> Option<String> {
 fn taken(child: &Id, verb: &str, other: &str) -> String {
     let fix = match child.kind {
         Kind::WorkloadMonitor => "the Template should put .Name in the monitor's name",
+        Kind::Custom(_) => {
+            "choose another name for this Component, or put .Name in the name that the Template gives it"
+        }
         _ => "choose another name for this Component",
     };
     format!("it needs {child}, which {verb} to Component {other:?}; {fix}")

@@ -340,7 +340,20 @@ pub(super) fn check(inputs: &Inputs<'_>, instances: &[Instance<'_>], children: &
 fn warn_of_deletions(inputs: &Inputs<'_>, instances: &[Instance<'_>], problems: &mut Problems) {
     let planned: BTreeSet<Identity> = instances.iter().map(|instance| Identity::of(&instance.id)).collect();
     for entry in crate::inventory::Inventory::of(inputs.component).0 {
-        if entry.retained || !child_rules::may_hold_data(&entry.group, &entry.kind) {
+        if entry.retained {
+            let mut unretained = instances.iter().filter(|instance| !instance.resource.retain);
+            if let Some(instance) =
+                unretained.find(|instance| entry.identities().any(|kept| kept == Identity::of(&instance.id)))
+            {
+                problems.add(
+                    Cause::Risk,
+                    "spec.template",
+                    format!("{} will no longer outlive its Component", instance.id),
+                );
+            }
+            continue;
+        }
+        if !child_rules::may_hold_data(&entry.group, &entry.kind) {
             continue;
         }
         for dropped in entry.identities().filter(|identity| !planned.contains(identity)) {

@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{RollingUpdateStatefulSetStrategy, StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy},
+        apps::v1::{
+            RollingUpdateStatefulSetStrategy, StatefulSet, StatefulSetPersistentVolumeClaimRetentionPolicy,
+            StatefulSetSpec, StatefulSetUpdateStrategy,
+        },
         core::v1::{PersistentVolumeClaim, PodTemplateSpec},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -50,6 +53,11 @@ pub(super) fn child(
         update_strategy: Some(StatefulSetUpdateStrategy {
             type_: Some(format!("{:?}", declared.type_)),
             rolling_update,
+        }),
+        // Whether a claim goes is for `retain` to say, also where an adopted StatefulSet has another policy.
+        persistent_volume_claim_retention_policy: Some(StatefulSetPersistentVolumeClaimRetentionPolicy {
+            when_deleted: Some("Retain".to_owned()),
+            when_scaled: Some("Retain".to_owned()),
         }),
         volume_claim_templates: (!templates.is_empty()).then_some(templates),
         template: pod,

@@ -67,6 +67,7 @@ pub(super) fn check_kind(kind: &GroupVersionKind) -> Result<(), String> {
     let fix = match (kind.group.as_str(), kind.kind.as_str()) {
         ("", "Pod") => "run pods with `runtime`",
         ("batch", "Job") => "use `hooks`, or a Template whose runtime.kind is Job",
+        ("", "List") => "give each of its items an entry of its own",
         ("", "Namespace") => "a Stack makes a namespace",
         (GROUP, _) => "apply it beside the Component, or use `monitors` for a WorkloadMonitor",
         ("admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io", _) => {

@@ -74,7 +74,8 @@ pub(super) fn check_inputs(
         let fields: Vec<&str> = within.iter().filter_map(field_name).collect();
         // The Component's name may pick among objects of its own, and its namespace is where the tenant already is.
         let (name_is_safe, namespace_is_safe) = match (&fields[..], within) {
-            (["rules", "resourceNames"], _) => (true, true),
+            // A ClusterRole could be bound everywhere, and the name would then pick objects of other namespaces.
+            (["rules", "resourceNames"], _) => (source.object["kind"] == "Role", true),
             (["roleRef", "name"], _) => {
                 let has_role = makes_a_role(&source.object["roleRef"]["kind"]);
                 (has_role, has_role)

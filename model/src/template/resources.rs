@@ -12,7 +12,7 @@ use crate::{
     field::{self, Compiler, Field},
     language::{Shape, Tree},
     monitors::{self, Entries},
-    schemas::{KindSchema, Lookup, Schemas},
+    schemas::{KindSchema, Lookup, Schemas, is_built_in},
     syntax,
     wording::quoted,
 };
@@ -116,7 +116,8 @@ fn look_up(kind: &GroupVersionKind, schemas: &Schemas) -> (Arc<KindSchema>, Opti
     match schemas.look_up(kind) {
         Lookup::Served(schema) => (schema, None),
         Lookup::Unknown(hint) => {
-            let fix = hint.unwrap_or_else(|| "is its CRD installed?".to_owned());
+            let question = if is_built_in(&kind.group) { "are both spelt right?" } else { "is its CRD installed?" };
+            let fix = hint.unwrap_or_else(|| question.to_owned());
             let unknown = format!("the kind {} of {} is not known; {fix}", kind.kind, kind.api_version());
             (KindSchema::guess(kind).into(), Some(unknown))
         }

@@ -308,3 +308,52 @@ fn pods_roll_once_when_they_change_together_with_a_resource_that_they_read() {
     }
     assert_eq!(it.ns.names("replicaset", "").len(), 2);
 }
+
+#[test]
+fn a_hook_sees_what_the_same_edit_adds_to_a_resource() {
+    let it = Fixture::new(shared(), "hooked");
+    let template = |key: &str| {
+        it.template(
+            &r#"
+            hooks: [{name: migrate, when: BeforeRollout, container: {args: [migrate]}}]
+            resources:
+              - {name: token, object: {apiVersion: v1, kind: Secret, stringData: {KEY: x}}}
+              - {name: facts, object: {apiVersion: v1, kind: ConfigMap, data: {KEY: x}}}
+            runtime:
+              after: [facts]
+              pod:
+                containers:
+                  - name: app
+                    image: "app:1"
+                    env:
+                      - {name: TOKEN, valueFrom: {secretKeyRef: {name: "{{ .Name }}-token", key: KEY}}}
+                      - {name: FACT, value: "{{ .Resources.facts.data.KEY }}"}"#
+                .replace("KEY", key),
+        )
+    };
+    it.ns.accepts(&template("first"));
+    it.ns.accepts(&it.component("app", &json!({})));
+    it.ns.wait_ready("component/app");
+    it.ns.accepts(&template("second"));
+    it.ns.wait_until("deployment/app", |now| now["spec"].to_string().contains("second"));
+    it.ns.wait_ready("component/app");
+}
+
+#[test]
+fn an_object_does_not_move_between_resources_and_the_other_fields() {
+    let it = Fixture::new(shared(), "moved");
+    let pod = "pod: {containers: [{name: app, image: 'app:1'}]}";
+    let built_in = it.template(&format!("runtime: {{serviceAccount: {{}}, {pod}}}"));
+    let account = "{name: a, object: {apiVersion: v1, kind: ServiceAccount, metadata: {name: '{{ .Name }}'}}}";
+    let as_resource = it.template(&format!("{{runtime: {{{pod}}}, resources: [{account}]}}"));
+    it.ns.accepts(&built_in);
+    it.ns.accepts(&it.component("app", &json!({})));
+    it.ns.wait_ready("component/app");
+    it.ns.rejects(&as_resource, "spec", "would move between");
+
+    it.ns.accepts(&it.template(&format!("runtime: {{{pod}}}")));
+    it.ns.wait_gone("serviceaccount/app");
+    it.ns.accepts(&as_resource);
+    it.ns.wait_for("serviceaccount/app");
+    it.ns.rejects(&built_in, "spec", "would move between");
+}

@@ -15,6 +15,11 @@ fn a_mistake_in_a_resource_is_refused_in_the_template() {
     let target = "scaleTargetRef: {kind: Deployment, name: a}";
     let cases = [
         (
+            "{name: a, object: {apiVersion: v1, kind: Secret, data: {p: hunter2}}}",
+            "[0].object.data.p",
+            "use `stringData`",
+        ),
+        (
             "{name: a, object: {HPA, spec: {TARGET, maxReplicas: 2, minReplica: 1}}}",
             "[0].object.spec.minReplica",
             r#"did you mean "minReplicas"?"#,

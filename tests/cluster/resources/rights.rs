@@ -29,6 +29,10 @@ fn no_value_of_a_tenant_decides_what_is_granted() {
     let view = "roleRef: {kind: ClusterRole, name: view}";
     let cases = [
         (
+            "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, rules: [{apiGroups: [''], resources: [secrets], verbs: [get], resourceNames: ['{{ .Name }}']}]}",
+            "rules[0].resourceNames[0]",
+        ),
+        (
             "{ROLE, rules: [{apiGroups: [''], resources: ['{{ .Variables.free }}'], verbs: [get]}]}",
             "rules[0].resources[0]",
         ),

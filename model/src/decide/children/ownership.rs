@@ -14,6 +14,7 @@ use super::{
 use crate::{
     Kind, labels,
     observed::{LiveChild, Manager, merge_key},
+    template::child_rules::may_hold_data,
 };
 
 /// What has to happen to a live object's metadata before a manifest is applied to it.
@@ -101,8 +102,14 @@ fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&V
     let mut taken = json!({});
     let wrote_an_earlier_copy = move_field(theirs, &APPLIED, &mut taken);
     if wrote_an_earlier_copy || applied_before.is_none() {
-        for path in [&["f:data"][..], &["f:spec", "f:ports"], &["f:spec", "f:tls"]] {
-            move_field(theirs, path, &mut taken);
+        for path in [["f:spec", "f:ports"], ["f:spec", "f:tls"]] {
+            move_field(theirs, &path, &mut taken);
+        }
+        // The entries of an adopted ConfigMap or Secret may exist nowhere else.
+        if wrote_an_earlier_copy || manifest.body["metadata"]["annotations"][labels::ADOPTED].is_null() {
+            move_field(theirs, &["f:data"], &mut taken);
+        } else if is_replaced_when_adopted(manifest.id.kind) {
+            move_field(theirs, &["f:spec"], &mut taken);
         }
         for annotation in [labels::RECORD, labels::RELOAD_SOURCES] {
             move_field(theirs, &["f:metadata", "f:annotations", &format!("f:{annotation}")], &mut taken);
@@ -121,6 +128,12 @@ fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&V
         add_fields(&mut taken, take_dropped(theirs, before, &manifest.to_apply("")));
     }
     taken
+}
+
+/// Whether the whole `spec` of a resource's object becomes the Template's, so that no rule of an old NetworkPolicy lives on,
+/// for example. A workload keeps its size, and what holds data keeps whatever may tie it to that.
+fn is_replaced_when_adopted(kind: Kind) -> bool {
+    kind.is_custom() && !may_hold_data(&kind.group(), kind.name()) && !kind.built_in().is_some_and(Kind::is_workload)
 }
 
 /// Moves the field at `path` with all that is below it. Returns true if `from` had it.

@@ -40,7 +40,8 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
         child.record.as_ref().is_some_and(|record| record.keys.contains_key(key))
     };
     let has_our_name = match (ChildRole::of(&child.id, component), child.id.kind) {
-        (ChildRole::Config | ChildRole::HookConfig, _) | (_, Kind::WorkloadMonitor) => true,
+        (ChildRole::Config, _) | (_, Kind::WorkloadMonitor) => true,
+        (ChildRole::HookConfig, _) => child.managed || matches!(suffix, Some(".hook-env" | ".hook-config")),
         (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
         // These may have any name. One that was restored and has not been applied since is left alone.
         (ChildRole::Storage | ChildRole::Hook(_), _) => child.managed,

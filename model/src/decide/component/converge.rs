@@ -114,12 +114,9 @@ impl<'a> Pass<'a> {
             }
             let mut steps = self.steps(child);
             let changes_pods = child.role == ChildRole::Workload || (child.role == ChildRole::Config && has_workload);
-            let is_new = self.resolved.observed.get(&child.id).is_none();
-            // What the running pods read stays as it is until the hook has succeeded. A key never changes its value.
-            let mut is_held =
-                awaits_hook && (changes_pods || (has_workload && !is_new && child.role != ChildRole::Key));
-            is_held |= awaits_resources && child.role == ChildRole::Workload;
-            is_held |= self.plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
+            let mut is_held = (awaits_hook && self.comes_after_hooks(child, has_workload))
+                || (awaits_resources && child.role == ChildRole::Workload)
+                || self.plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
             if !is_held && changes_pods && steps.iter().any(Action::is_change) {
                 convergence.held = convergence.held.or_else(|| self.roll_after());
                 is_held = convergence.held.is_some();
@@ -140,6 +137,18 @@ impl<'a> Pass<'a> {
             }
         }
         convergence
+    }
+
+    /// Whether a write of this child waits for the `BeforeRollout` hooks, so that the running pods find all as it was.
+    fn comes_after_hooks(&self, child: &Child, has_workload: bool) -> bool {
+        match child.role {
+            ChildRole::Workload => true,
+            ChildRole::Config => has_workload,
+            // A key never changes its value.
+            ChildRole::Key => false,
+            ChildRole::Resource if self.precedes_hooks(child) => false,
+            _ => has_workload && self.resolved.observed.get(&child.id).is_some(),
+        }
     }
 
     /// What keeps the pods from changing, if anything does.

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Action, Located, Purpose, converge::Pass};
 use crate::{
+    Kind,
     api::{Health, Phase, Reason, ResourceStatus},
     decide::{children::Manifest, readiness},
     inventory::{Identity, WORKLOAD},
@@ -121,12 +122,27 @@ impl Pass<'_> {
     /// What keeps the workload and its hooks from being written as they are planned.
     pub(super) fn workload_obstacle(&self) -> Option<Health> {
         if self.resolved.workload().is_none()
-            && let Some(waiting) = self.awaited_before(&self.plan.workload_after)
+            && let Some(waiting) =
+                self.awaited_before(self.plan.workload_after.iter().filter(|name| !self.awaits_a_pod(name)))
         {
             return Some(Health { message: format!("the workload {}", waiting.message), ..waiting });
         }
         let awaited = self.plan.awaited_by_pods.as_ref()?;
         Some(Reason::WaitingForDependency.reconciling(format!("the workload {}", awaited.why)))
+    }
+
+    /// Whether a resource is a claim that exists. It may be bound only once a pod mounts it.
+    fn awaits_a_pod(&self, name: &str) -> bool {
+        let mut objects = self.plan.resources.iter().filter(|resource| resource.name == name);
+        objects.all(|one| one.id.kind.built_in() == Some(Kind::PersistentVolumeClaim) && self.existing(one).is_some())
+    }
+
+    /// Whether a change of this resource goes before the `BeforeRollout` hooks, since they come after it. What the running
+    /// pods read stays as it is even so, unless the hooks cannot be planned without the change.
+    pub(super) fn precedes_hooks(&self, child: &Child) -> bool {
+        let is_before =
+            self.plan.resource(&child.id).is_some_and(|resource| self.plan.workload_after.contains(&resource.name));
+        is_before && (self.plan.awaited_by_pods.is_some() || !self.plan.is_read_by_pods(&child.id))
     }
 
     /// Whether retained objects may exist that cannot be seen yet. A new key would not open their data.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value as Json};
 
 use super::types::{Object, Type};
@@ -28,6 +29,13 @@ impl Type {
         };
         match self {
             Self::String | Self::Expanded | Self::Any => Ok(text.into()),
+            // The text may be a secret, so the message does not repeat it. Go's decoder passes over line breaks.
+            Self::Base64 => match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
+                Ok(_) => Ok(text.into()),
+                Err(_) => {
+                    Err("this field takes base64; pass the value to b64enc, or in a Secret use `stringData`".to_owned())
+                }
+            },
             // The API server takes an empty string for a field that is not set.
             Self::Enum(values) if text.is_empty() || values.contains(&text) => Ok(text.into()),
             Self::Enum(values) => Err(format!(

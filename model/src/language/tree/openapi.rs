@@ -87,6 +87,7 @@ impl<'a> Reader<'a> {
         }
         Arc::new(match schema.type_.as_deref() {
             _ if schema.int_or_string => Type::IntOrText,
+            Some("string") if schema.format.as_deref() == Some("byte") => Type::Base64,
             Some("string") if schema.allowed.is_empty() => Type::String,
             Some("string") => Type::Enum(schema.allowed.iter().filter_map(Json::as_str).map(str::to_owned).collect()),
             Some("integer") if schema.format.as_deref() == Some("int32") => Type::Int32,

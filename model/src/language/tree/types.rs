@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value as Json, json};
 
 use crate::language::Shape;
@@ -16,6 +17,7 @@ pub(crate) enum Type {
     /// A string in which the kubelet expands `$(X)`.
     Expanded,
     Image,
+    Base64,
     Enum(Vec<String>),
     Int32,
     Int64,
@@ -52,12 +54,12 @@ impl Type {
     }
 
     pub fn is_string(&self) -> bool {
-        matches!(self, Self::String | Self::Expanded | Self::Image | Self::Enum(_))
+        matches!(self, Self::String | Self::Expanded | Self::Image | Self::Base64 | Self::Enum(_))
     }
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::String | Self::Expanded | Self::Image | Self::Enum(_) => "a string",
+            Self::String | Self::Expanded | Self::Image | Self::Base64 | Self::Enum(_) => "a string",
             Self::Int32 | Self::Int64 => "a whole number",
             Self::Number => "a number",
             Self::Boolean => "true or false",
@@ -137,6 +139,7 @@ impl Type {
             Self::Enum(values) => json!(values.first()),
             Self::Int32 | Self::Int64 | Self::Number | Self::IntOrString | Self::IntOrText => json!(1),
             Self::Quantity => json!("1"),
+            Self::Base64 => json!(BASE64_STANDARD.encode(PLACEHOLDER)),
             Self::Boolean => json!(true),
             Self::List(item) => json!([item.placeholder(depth)]),
             Self::Object(object) if depth > 0 => {
