@@ -31,6 +31,8 @@ pub(super) struct Convergence {
     pub held: Option<Health>,
     /// What is left to do although the pods are on the plan.
     pub unfinished: Option<Health>,
+    /// Whether an `AfterRollout` hook waits for the pods to roll out.
+    pub has_hook_to_come: bool,
 }
 
 /// What every step reads.
@@ -58,7 +60,7 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
     }
     if let Some((hook, state)) = before {
         let (actions, health) = pass.run_hook(hook, state);
-        return Convergence { actions, held: Some(health), unfinished: None };
+        return Convergence { actions, held: Some(health), ..Convergence::default() };
     }
     if convergence.held.is_some() {
         return convergence;
@@ -68,9 +70,9 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
     if let Some((hook, state)) = pass.next_hook(HookTime::AfterRollout) {
         if is_rolled_out() {
             let (actions, health) = pass.run_hook(hook, state);
-            convergence = Convergence { actions, held: None, unfinished: Some(health) };
+            return Convergence { actions, unfinished: Some(health), ..Convergence::default() };
         }
-        return convergence;
+        return Convergence { has_hook_to_come: true, ..convergence };
     }
     let jobs = plan.children.iter().filter(|child| child.id.kind == Kind::Job);
     let mut succeeded = jobs.filter(|job| runs::state(job, resolved) == RunState::Succeeded);

@@ -34,7 +34,7 @@ use super::{
 pub use crate::inventory::Identity;
 use crate::{
     Cause, Id, Observed, Plan, Problems, ResolvedComponent,
-    api::{ComponentStatus, Health, Reason, Stored},
+    api::{ComponentStatus, Health, Phase, Reason, Stored},
     labels,
     observed::LiveChild,
 };
@@ -201,7 +201,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
     }
 
     let only = |actions| Convergence { actions: progress.pending(actions), ..Convergence::default() };
-    let Convergence { mut actions, held, unfinished } = match (planned, &progress.failure) {
+    let Convergence { mut actions, held, unfinished, has_hook_to_come } = match (planned, &progress.failure) {
         (Ok(plan), None) => converge::to_plan(&Pass::new(resolved, plan, inputs)),
         (Ok(_), Some(Failure::Transient(_))) => only(pods::resize_only(resolved)),
         // New pods could not start without a key that is lost, and the ones that run may hold its last copy.
@@ -241,6 +241,10 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
             let contended = progress.contended.as_ref().map(|message| Reason::Contended.reconciling(message));
             contended.or(unfinished).unwrap_or_else(|| {
                 let mut health = readiness::applied(resolved, plan);
+                // The pods may have rolled out since the hook was looked at. That change wakes the Component again.
+                if has_hook_to_come && health.phase == Phase::Ready {
+                    return Reason::Progressing.reconciling("its pods have rolled out, and a hook comes next");
+                }
                 readiness::add_exit_of_failed_run(resolved, plan, &mut health, &inputs.exits);
                 report.after = readiness::enforce_deadline(resolved, plan, &mut health, inputs.now);
                 health
