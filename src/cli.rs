@@ -30,6 +30,8 @@ enum Command {
     Check(crate::check::Args),
     /// Print the children that the Components and HelmReleases in some files would get
     Render(crate::render::Args),
+    /// Show what applying some files would change in the children of Components
+    Diff(crate::diff::Args),
     /// Draw Stacks, Components and monitors as a tree, with what each waits for
     Status(crate::status::Args),
     /// Follow, pause, resume or undo the rollout of a Template or VersionSet
@@ -47,8 +49,9 @@ impl Command {
         match self {
             Self::Serve(args) => crate::serve::run(*args).await,
             Self::Manifests(args) => crate::manifests::run(&args),
-            Self::Check(args) => crate::check::run(&args),
-            Self::Render(args) => crate::render::run(&args),
+            Self::Check(args) => crate::check::run(&args).await,
+            Self::Render(args) => crate::render::run(&args).await,
+            Self::Diff(args) => crate::diff::run(&args).await,
             Self::Status(args) => crate::status::run(args).await,
             Self::Rollout(args) => crate::rollout::run(args).await,
             Self::Explain(args) => crate::explain::run(args).await,

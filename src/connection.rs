@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use stackgate_model::wording::clip;
@@ -50,6 +50,22 @@ impl Connection {
         let mut config = loaded.context("cannot use the kubeconfig")?;
         config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, |name| env::var(name).ok())?;
         Ok(config)
+    }
+
+    /// The namespace that the chosen context names. It asks no cluster, and needs a kubeconfig only if a flag names one.
+    pub fn context_namespace(&self) -> Result<Option<String>> {
+        let kubeconfig = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Kubeconfig::read_from(path).context("cannot read the kubeconfig")?,
+            (None, Some(_)) => Kubeconfig::read().context("cannot read the kubeconfig")?,
+            (None, None) => Kubeconfig::read().unwrap_or_default(),
+        };
+        let name = self.context.as_ref().or(kubeconfig.current_context.as_ref());
+        let found = kubeconfig.contexts.iter().find(|context| Some(&context.name) == name);
+        if let (Some(name), None) = (&self.context, found) {
+            bail!("the kubeconfig has no context {name:?}");
+        }
+        let namespace = found.and_then(|found| found.context.as_ref()?.namespace.clone());
+        Ok(namespace.filter(|namespace| !namespace.is_empty()))
     }
 
     fn asks_for_kubeconfig(&self) -> bool {

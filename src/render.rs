@@ -11,7 +11,7 @@ use stackgate_model::decide::children::Manifest;
 use stackgate_model::plan::Child;
 use stackgate_model::{Cause, Kind, Observed, Plan, Problem, Problems, ResolvedComponent, plan};
 
-use crate::check::{self, Diagnostic, Input, InputArgs, Report};
+use crate::check::{self, Diagnostic, FromCluster, InputArgs, Report};
 use crate::output::{one_line, print, wants_colour};
 
 const GENERATED: &str = "<made in the cluster>";
@@ -22,14 +22,17 @@ pub struct Args {
     #[command(flatten)]
     input: InputArgs,
 
+    #[command(flatten)]
+    cluster: FromCluster,
+
     /// Print secret config too
     #[arg(long)]
     show_secrets: bool,
 }
 
 /// Prints all of the children or none, so that a pipe never gets half of them.
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let input = Input::load(&args.input)?;
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    let input = args.cluster.load(&args.input).await?;
     let observed: &dyn Observed = &input.snapshot;
     let mut diagnostics = check::diagnose(&input)?;
     let mut plans = Vec::new();
@@ -85,7 +88,7 @@ fn as_errors(object: &check::Object, problems: &Problems) -> Vec<Diagnostic> {
     problems.obstacles().map(error).collect()
 }
 
-fn to_yaml(manifest: &Value) -> Result<String> {
+pub fn to_yaml(manifest: &Value) -> Result<String> {
     // kubectl cannot read a block that begins with a tab.
     let blocks = !manifest.to_string().contains(r"\t");
     Ok(serde_saphyr::to_string_with_options(manifest, serde_saphyr::ser_options! { prefer_block_scalars: blocks })?)

@@ -1,12 +1,13 @@
 //! A release build on the real control plane, each figure beside its baseline. `docs/performance.md` has the method.
 //!
-//! Arguments choose among the parts `admission`, `scale`, `pods`, `resources` and `rollout`. `ROUNDS` sets how often
+//! Arguments choose among the parts `admission`, `scale`, `diff`, `pods`, `resources` and `rollout`. `ROUNDS` sets how often
 //! each is repeated.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a measurement fails")]
 #![allow(clippy::cast_precision_loss, reason = "figures are printed to three digits")]
 
 mod admission;
+mod diff;
 mod do_nothing;
 mod figures;
 mod load;
@@ -32,12 +33,13 @@ fn main() {
     let parts = [
         ("admission", admission::run as fn(usize)),
         ("scale", scale::run),
+        ("diff", diff::run),
         ("pods", pods::run),
         ("resources", resources::run),
         ("rollout", rollout::run),
     ];
     if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
-        eprintln!("there is no part {unknown:?}; there are admission, scale, pods, resources and rollout");
+        eprintln!("there is no part {unknown:?}; there are admission, scale, diff, pods, resources and rollout");
         std::process::exit(2);
     }
     figures::heading();

@@ -12,6 +12,7 @@ mod bulk;
 pub mod checks;
 mod compat;
 pub mod decide;
+pub mod diff;
 pub mod explain;
 pub mod field;
 mod inventory;

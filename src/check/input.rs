@@ -15,6 +15,7 @@ use super::diagnostic::{Diagnostic, Key};
 use super::identity::{self, Identity};
 use super::releases::{self, Document};
 use super::{excerpt, metadata, schema};
+use crate::connection::Connection;
 use crate::files::paths::File;
 use crate::files::{self, Node, Span};
 use crate::install::{DEFAULT_NAMESPACE, parse_host_path_root, parse_namespace};
@@ -22,24 +23,37 @@ use crate::install::{DEFAULT_NAMESPACE, parse_host_path_root, parse_namespace};
 /// The API server's limit for one request.
 const MOST_OBJECT_BYTES: usize = 3 << 20;
 
-// What `check` and `render` both take.
-#[derive(clap::Args)]
+// What `check`, `render` and `diff` all take.
+#[derive(clap::Args, Clone)]
 pub struct InputArgs {
     /// Files, folders (with all below them), or `-` for stdin
     #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
 
-    /// The namespace of objects that name none
-    #[arg(short, long, value_name = "NAME", default_value = "default", value_parser = parse_namespace)]
-    namespace: String,
+    /// The namespace of objects that name none [default: the kubeconfig context's, or else `default`]
+    #[arg(short, long, value_name = "NAME", value_parser = parse_namespace)]
+    pub namespace: Option<String>,
 
     /// The namespace that Stackgate runs in
     #[arg(long, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = parse_namespace)]
-    stackgate_namespace: String,
+    pub stackgate_namespace: String,
 
     /// As given to `stackgate serve`
     #[arg(long, value_name = "DIR", default_value_t = Install::default().host_path_root, value_parser = parse_host_path_root)]
-    host_path_root: String,
+    pub host_path_root: String,
+
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl InputArgs {
+    /// The namespace of objects that name none.
+    pub fn namespace(&self) -> Result<String> {
+        match &self.namespace {
+            Some(given) => Ok(given.clone()),
+            None => Ok(self.connection.context_namespace()?.unwrap_or_else(|| "default".to_owned())),
+        }
+    }
 }
 
 /// An object of one of our kinds, or a HelmRelease that one of the Templates matches.
@@ -79,6 +93,14 @@ pub struct Input {
 
 impl Input {
     pub fn load(args: &InputArgs) -> Result<Self> {
+        let mut input = Self::read(args)?;
+        input.add_releases()?;
+        Ok(input)
+    }
+
+    /// All of `load` but the HelmReleases, for which more Templates may be added first.
+    pub(super) fn read(args: &InputArgs) -> Result<Self> {
+        let namespace = args.namespace()?;
         let files = files::paths::read(&args.paths)?;
         let install =
             Install { namespace: args.stackgate_namespace.clone(), host_path_root: args.host_path_root.clone() };
@@ -99,17 +121,16 @@ impl Input {
                 input.diagnostics.push(Diagnostic::new(remark.fatal, index, remark.span, &remark.message));
             }
             for document in &file.parsed.documents {
-                input.add(document, index, file.named, &args.namespace);
+                input.add(document, index, file.named, &namespace);
             }
         }
         // Otherwise a step that failed earlier in a pipe would pass for a clean check.
         ensure!(input.objects.len() + input.others + input.diagnostics.len() > 0, "the input holds no objects");
-        input.add_releases()?;
         Ok(Self { files, ..input })
     }
 
     /// Moves the HelmReleases that a Template matches from the other kinds to the objects.
-    fn add_releases(&mut self) -> Result<()> {
+    pub(super) fn add_releases(&mut self) -> Result<()> {
         for judged in releases::judge(&self.documents, &self.snapshot)? {
             let Document { file, node } = judged.document.clone();
             let name = Key {

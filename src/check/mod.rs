@@ -6,6 +6,7 @@
 mod annotations;
 mod diagnostic;
 mod excerpt;
+mod from_cluster;
 mod identity;
 mod input;
 mod metadata;
@@ -21,6 +22,7 @@ use stackgate_model::api::API_VERSION;
 use stackgate_model::{CachedObject, Cause, Kind, Observed, Path, Problems};
 
 pub use self::diagnostic::{Diagnostic, Report};
+pub use self::from_cluster::FromCluster;
 pub use self::input::{Input, InputArgs, Object};
 use crate::output::{print, wants_colour};
 
@@ -40,6 +42,9 @@ pub struct Args {
     #[command(flatten)]
     input: InputArgs,
 
+    #[command(flatten)]
+    cluster: FromCluster,
+
     /// For people, or for programs
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
@@ -49,8 +54,8 @@ pub struct Args {
     warnings_as_errors: bool,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let input = Input::load(&args.input)?;
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    let input = args.cluster.load(&args.input).await?;
     let report = Report::new(&input, diagnose(&input)?, cluster_only(&input));
     print(&match args.output {
         Format::Text => report.problems(wants_colour(&std::io::stdout())) + &report.summary(),

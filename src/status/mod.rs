@@ -22,8 +22,16 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Stack, or a namespace whose Components stand alone [default: all]
+    /// A Stack, or a namespace whose Components stand alone [default: the context's namespace, or else all]
     stack: Option<String>,
+
+    /// The same as STACK, since a Stack is named like its namespace
+    #[arg(short, long, value_name = "NAME", conflicts_with = "stack")]
+    namespace: Option<String>,
+
+    /// Show all Stacks, whichever namespace the context names
+    #[arg(short = 'A', long, conflicts_with_all = ["stack", "namespace"])]
+    all_namespaces: bool,
 
     /// Draw it again whenever it changes
     #[arg(short, long)]
@@ -38,22 +46,28 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    if let Some(name) = &args.stack {
+    let client = args.connection.client().await?;
+    let mut stack = args.stack.or(args.namespace);
+    // Tools write `default` into a context for which nobody has chosen a namespace.
+    if stack.is_none() && !args.all_namespaces {
+        stack = args.connection.context_namespace()?.filter(|namespace| namespace != "default");
+    }
+    if let Some(name) = &stack {
         syntax::dns_label(name).map_err(|why| anyhow!("no Stack can have this name: {why}"))?;
     }
-    let mut objects = Objects::follow(&args.connection.client().await?, args.stack.as_deref());
+    let mut objects = Objects::follow(&client, stack.as_deref());
     timeout(FIRST_ANSWER, objects.list()).await.map_err(|_| anyhow!("the cluster does not answer"))??;
     if args.watch {
         return watch(objects, args.output).await;
     }
     let tree = objects.tree();
     if tree.stacks.is_empty()
-        && let Some(name) = args.stack
+        && let Some(name) = stack
     {
         if objects.forbidden().contains(&Kind::Stack) {
             bail!("found no Component in namespace {name:?}; it may have a Stack, but you may not read it");
         }
-        bail!("found no Stack {name:?}, and no Component in that namespace; `stackgate status` shows all");
+        bail!("found no Stack {name:?}, and no Component in that namespace; `stackgate status -A` shows all");
     }
     print(&match args.output {
         Format::Text => draw::draw(&tree, wants_colour(&io::stdout())),

@@ -10,10 +10,12 @@ use walkdir::WalkDir;
 type Layers = &'static [&'static [&'static str]];
 
 const BINARY: Layers = &[
-    &["files", "install", "output", "proxy"],
+    &["files", "install", "output", "progress", "proxy"],
     &["cache", "connection"],
+    &["fetch"],
     &["check", "controller", "explain", "manifests", "schemas", "status"],
     &["render", "rollout", "serve"],
+    &["diff"],
     &["cli"],
 ];
 
@@ -32,7 +34,7 @@ const MODEL: Layers = &[
     &["decide"],
     &["checks"],
     &["admission"],
-    &["explain", "overview"],
+    &["diff", "explain", "overview"],
 ];
 
 /// The modules that stand outside the layers. `compat` holds former names, which each module exports where they used

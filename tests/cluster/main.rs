@@ -14,6 +14,7 @@ mod convergence;
 mod data_guards;
 mod deletion_guards;
 mod dependencies;
+mod diff;
 mod examples;
 mod faults;
 mod fixtures;

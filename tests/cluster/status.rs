@@ -63,7 +63,7 @@ fn status_draws_a_stack_in_dependency_order_and_a_watch_follows_it() {
     let matches = |drawn: &Vec<String>| {
         drawn.windows(5).any(|five| five.iter().zip(&expected).all(|(line, start)| line.starts_with(start)))
     };
-    eventually("the tree among all Stacks", || lines(&stackgate(&ns, &["status"]).succeeded().stdout), matches);
+    eventually("the tree among all Stacks", || lines(&stackgate(&ns, &["status", "-A"]).succeeded().stdout), matches);
 
     let exported = ns.kubectl(&[
         "get",
@@ -98,7 +98,10 @@ fn status_of_one_namespace_needs_rights_only_there() {
     assert_eq!((&stack["standalone"], &stack["ready"]), (&json!(true), &json!(false)));
     assert_eq!(stack["components"][0]["name"], "alone");
 
-    let refused = stackgate(&reader, &["status"]);
+    for args in [&["status"][..], &["status", "-n", ns.name()]] {
+        assert!(stackgate(&reader, args).succeeded().stdout.contains("alone"));
+    }
+    let refused = stackgate(&reader, &["status", "-A"]);
     assert!(refused.code == Some(2) && refused.stderr.contains("is forbidden"), "{refused}");
     let absent = stackgate(&ns, &["status", "no-such-stack"]);
     assert!(absent.code == Some(2) && absent.stderr.contains(r#"found no Stack "no-such-stack""#), "{absent}");

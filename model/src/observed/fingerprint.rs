@@ -209,6 +209,24 @@ impl Fingerprint {
         })
     }
 
+    /// Whether the API server stores a value as `live`, which is null if it is left out. `path` has the names of the
+    /// fields above it.
+    pub(crate) fn is_stored_as(path: &[&str], applied: &Value, live: &Value) -> bool {
+        match (applied, live) {
+            (Value::Object(fields), Value::Null) => {
+                let is_left_out = |(name, field): (&String, &Value)| {
+                    Self::is_stored_as(&[path, &[name.as_str()]].concat(), field, &Value::Null)
+                };
+                path.last() != Some(&"emptyDir") && fields.iter().all(is_left_out)
+            }
+            (_, Value::Null) => applied.is_null() || is_omitted(path, applied),
+            (Value::String(applied), Value::String(live)) if is_quantity(path) => {
+                applied == live || Amount::parse(applied).is_ok_and(|amount| Amount::parse(live) == Ok(amount))
+            }
+            _ => applied == live,
+        }
+    }
+
     /// A digest of which fields an object sets, in which order. It shows that one was dropped, which [`Self::holds`]
     /// cannot, and it says nothing about their values. Children carry it, so it must be the same in every release.
     pub fn outline(object: &Value) -> String {

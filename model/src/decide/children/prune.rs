@@ -19,7 +19,7 @@ pub(crate) fn is_retained(child: &LiveChild) -> bool {
 }
 
 /// The one rule for what Stackgate may delete without a Stack's `Delete` policy.
-fn is_disposable(child: &LiveChild, component: &Id) -> bool {
+pub(crate) fn is_disposable(child: &LiveChild, component: &Id) -> bool {
     // The objects of resources go by the inventory.
     if child.id.kind.is_custom() || child.id.namespace != component.namespace || !is_original(child, component) {
         return false;
@@ -67,7 +67,7 @@ pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc
     children
 }
 
-fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
+pub(crate) fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
     if plan.children.iter().any(|planned| planned.id == *child) || plan.references.iter().any(|read| read.id == *child)
     {
         return true;

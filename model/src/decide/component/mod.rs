@@ -23,7 +23,7 @@ use std::{
 pub use action::{Action, KeyValue, Purpose};
 use converge::{Convergence, Pass};
 use jiff::Timestamp;
-pub(super) use runs::{
+pub(crate) use runs::{
     RunState, describe_failure, has_begun, last_success, runs_for_going_back, runs_for_retry, state as run_state,
 };
 
