@@ -17,7 +17,7 @@ use stackgate_model::{
     decide::children::{Manifest, apply_patch},
     labels,
     observed::Content,
-    plan::blame,
+    plan::{blame, blame_resource},
     problem::Step,
     wording::clip,
 };
@@ -37,6 +37,8 @@ pub(crate) struct Remark {
     asked_by: &'static str,
     /// The field within the PodSpec of the Component's workload, if it is there.
     in_pod: Option<Path>,
+    /// The entry of `resources` that the object comes from, if any.
+    resource: Option<String>,
     /// Whether the cluster refused the same before the edit.
     is_old: bool,
 }
@@ -65,16 +67,16 @@ impl Admission {
             return Outcome::Off;
         }
         let manifests = plans.dry_runs(worlds);
-        let mut outcome = self.dry_run(&manifests, deadline).await;
+        let mut outcome = self.dry_run(plans, &manifests, deadline).await;
         if !matches!(outcome, Outcome::Refused(_)) {
             return outcome;
         }
         let (fresh, _) = self.decide_afresh(deadline, replan).await;
         if fresh != manifests {
-            outcome = self.dry_run(&fresh, deadline).await;
+            outcome = self.dry_run(plans, &fresh, deadline).await;
         }
         if let Outcome::Refused(reasons) = &mut outcome
-            && let Outcome::Refused(earlier) = self.dry_run(&plans.earlier_dry_runs(worlds), deadline).await
+            && let Outcome::Refused(earlier) = self.dry_run(plans, &plans.earlier_dry_runs(worlds), deadline).await
         {
             for reason in reasons {
                 reason.is_old = earlier.iter().any(|old| old.is_like(reason));
@@ -84,7 +86,7 @@ impl Admission {
     }
 
     /// Sends them side by side, so that the wait is the slowest one's.
-    async fn dry_run(&self, manifests: &[Manifest], deadline: Instant) -> Outcome {
+    async fn dry_run(&self, plans: &Plans, manifests: &[Manifest], deadline: Instant) -> Outcome {
         let outcomes = join_all(manifests.iter().map(|manifest| timeout_at(deadline, self.send(manifest)))).await;
         let mut refusals = Vec::new();
         let mut warnings: Vec<Remark> = Vec::new();
@@ -93,7 +95,10 @@ impl Admission {
         for (manifest, outcome) in manifests.iter().zip(outcomes) {
             let locate = |remarks: Vec<Remark>| remarks.into_iter().map(|remark| remark.within(manifest));
             let why = match outcome {
-                Ok(Ok(Outcome::Refused(reasons))) => {
+                Ok(Ok(Outcome::Refused(mut reasons))) => {
+                    reasons.retain(|reason| {
+                        !plans.is_premature(&manifest.id, &parse_path(&reason.field), &reason.message)
+                    });
                     // The workload, its pod and its hooks share most faults, so the first refusal among them counts.
                     let has_pod = manifest.id.kind == Kind::Pod || manifest.pod_template().is_some();
                     if !(has_pod && is_pod_refused) {
@@ -203,7 +208,8 @@ impl Remark {
                 Kind::PersistentVolumeClaim | Kind::PersistentVolume => "spec.storage",
                 _ => self.asked_by,
             };
-            return Self { about: manifest.id.to_string(), asked_by, ..self };
+            let resource = manifest.body["metadata"]["labels"][labels::RESOURCE].as_str().map(str::to_owned);
+            return Self { about: manifest.id.to_string(), asked_by, resource, ..self };
         };
         if kind == Kind::Pod {
             // That name was made up for the dry run.
@@ -250,6 +256,9 @@ impl Remark {
         let Self { field, about, asked_by, .. } = self;
         let says = format!("the cluster {verb} its {about} in preflight");
         let message = clip(&self.message, 1000);
+        if let Some(resource) = &self.resource {
+            return blame_resource(resolved, cause, resource, &parse_path(field), &format!("{says}: {message}"));
+        }
         match &self.in_pod {
             Some(in_pod) => blame(resolved, cause, in_pod, &format!("{says}: {message}")),
             None if field.is_empty() => Problem::new(cause, *asked_by, format!("{says}: {message}")),
@@ -308,12 +317,12 @@ impl Outcome {
     }
 }
 
-/// Reads `containers[0].resources.limits[nvidia.com/gpu]`.
+/// Reads `containers[0].resources.limits[nvidia.com/gpu]`. The API server writes `<nil>` for the whole of a custom resource.
 fn parse_path(text: &str) -> Path {
     let step = |name: &str| name.parse().map_or_else(|_| Step::Field(name.into()), Step::Index);
     let steps = text.split(']').flat_map(|part| {
         let (fields, key) = part.split_once('[').unwrap_or((part, ""));
-        fields.split('.').chain([key]).filter(|name| !name.is_empty()).map(step)
+        fields.split('.').chain([key]).filter(|name| !["", "<nil>"].contains(name)).map(step)
     });
     steps.collect()
 }

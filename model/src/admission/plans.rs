@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Edit, preflight};
 use crate::{
-    CompiledTemplate, Id, Observed, Plan, ResolvedComponent,
+    CompiledTemplate, Id, Observed, Path, Plan, ResolvedComponent,
     api::Component,
     checks::{Checked, ClusterView, Planned, check_component},
     decide::children::Manifest,
@@ -103,6 +103,12 @@ impl Plans {
         let tried = self.dry_runs(worlds);
         earlier.retain(|old| tried.iter().any(|new| new.id == old.id));
         earlier
+    }
+
+    /// Whether the refusal of a dry run says nothing yet, because the child waits for another or for a live value.
+    pub fn is_premature(&self, child: &Id, field: &Path, message: &str) -> bool {
+        let Version { template, plan, .. } = &self.after;
+        template.as_ref().is_some_and(|template| preflight::is_premature(template, plan, child, field, message))
     }
 
     pub fn had_plan(&self) -> bool {

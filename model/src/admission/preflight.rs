@@ -5,13 +5,14 @@ use kube::core::DynamicObject;
 use serde_json::{Value, json};
 
 use crate::{
-    Kind, Plan, ResolvedComponent,
+    CompiledTemplate, Id, Kind, Path, Plan, ResolvedComponent,
     decide::{
         children::Manifest,
         scale::{DesiredReplicas, Scale},
     },
+    language::PLACEHOLDER,
     observed::LiveChild,
-    plan::{Child, ChildRole, Object},
+    plan::{Child, ChildRole, Hold, Object},
     quantity::Amount,
 };
 
@@ -20,16 +21,23 @@ const MOST_OTHERS: usize = 32;
 
 /// The children that run pods: the workload, and the Jobs of its hooks.
 pub(super) fn workloads(plan: &Plan) -> impl Iterator<Item = &Child> {
-    plan.workload().into_iter().chain(plan.hooks())
+    let mut workloads = Vec::new();
+    // A pod that cannot be rendered without its live values cannot be tried.
+    if plan.awaited_by_pods.as_ref().is_none_or(|awaited| !awaited.is_incomplete) {
+        workloads.extend(plan.workload());
+        workloads.extend(plan.hooks());
+    }
+    workloads.into_iter()
 }
 
 /// The other children that the API server can judge now. Stackgate judges a monitor itself.
 pub(super) fn others(plan: &Plan) -> impl Iterator<Item = &Child> {
     plan.children.iter().filter(|child| {
         let runs_pods = matches!(child.role, ChildRole::Workload | ChildRole::Hook(_));
-        let has_placeholders = plan.resource(&child.id).is_some_and(|resource| resource.hold.is_some())
+        let hold = plan.resource(&child.id).and_then(|resource| resource.hold.as_ref());
+        let is_unknown = matches!(hold, Some(Hold::UnknownKind(_) | Hold::Unrendered(_)))
             || plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
-        !runs_pods && !has_placeholders && child.id.kind != Kind::WorkloadMonitor
+        !runs_pods && !is_unknown && child.id.kind != Kind::WorkloadMonitor
     })
 }
 
@@ -70,11 +78,35 @@ pub(super) fn changes(
         let is_made_once =
             child.role == ChildRole::Key || plan.resource(&child.id).is_some_and(|resource| resource.create_only);
         let is_made = is_made_once && resolved.observed.get(&child.id).is_some();
-        resolved.observed.serves(child.id.kind) && !is_made && is_changed(child, previous)
+        // The kind of a resource is known to be served even before Stackgate has begun to watch it.
+        let is_served = child.id.kind.is_custom() || resolved.observed.serves(child.id.kind);
+        is_served && !is_made && !binds_own_role(child, resolved, plan) && is_changed(child, previous)
     };
     let others = others(plan).filter(will_be_applied).take(MOST_OTHERS);
     manifests.extend(others.map(|child| Manifest::of(child, plan, resolved, None)));
     manifests
+}
+
+/// The API server judges a binding by its role, which the same edit may have yet to make.
+fn binds_own_role(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> bool {
+    let compiled = plan.resource(&child.id).and_then(|planned| resolved.template.as_ref()?.resource(&planned.name));
+    compiled.is_some_and(|resource| resource.binds_own_role)
+}
+
+/// Whether what the API server says of a child may be due only to a placeholder, or to something that the child comes
+/// after and that is not there yet. `field` is empty if the API server has named none.
+pub(super) fn is_premature(template: &CompiledTemplate, plan: &Plan, child: &Id, field: &Path, message: &str) -> bool {
+    let names_no_field = field.steps().is_empty();
+    let Some(planned) = plan.resource(child) else {
+        return plan.awaited_by_pods.is_some()
+            && child.kind.is_workload()
+            && (names_no_field || message.contains(PLACEHOLDER));
+    };
+    if names_no_field {
+        return planned.hold.is_some() || (!planned.after.is_empty() && planned.not_ready.is_some());
+    }
+    let inputs = template.resource(&planned.name).map(|resource| resource.object.inputs_at(field)).unwrap_or_default();
+    planned.hold.is_some() && inputs.iter().any(|input| input.first().is_some_and(|root| root == "Resources"))
 }
 
 fn dry_run_name(name: &str) -> String {

@@ -53,6 +53,25 @@ pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, mess
     blame_inputs(resolved, cause, &at, &inputs.unwrap_or_default(), message)
 }
 
+/// What the API server said about a field of the object of the resource called `name`, at the input that the field was
+/// made from.
+pub fn blame_resource(
+    resolved: &ResolvedComponent<'_>,
+    cause: Cause,
+    name: &str,
+    field: &Path,
+    message: &str,
+) -> Problem {
+    let Some(resource) = resolved.template.as_ref().and_then(|compiled| compiled.resource(name)) else {
+        return Problem::new(cause, "spec.template", message);
+    };
+    let mut inputs = resource.object.inputs_at(field);
+    if inputs.iter().any(|input| input.first().is_some_and(|root| root == "Item" || root == "Key")) {
+        inputs.extend(resource.for_each.iter().flat_map(|list| list.inputs()).cloned());
+    }
+    blame_inputs(resolved, cause, &resource.at.field("object").join(field), &inputs, message)
+}
+
 /// Key variables stand before the Template's own `env` in the first container, which shifts its indices.
 fn in_template(resolved: &ResolvedComponent<'_>, in_pod: &Path) -> Path {
     let keys = resolved.template.iter().flat_map(|compiled| &compiled.template.spec.keys);

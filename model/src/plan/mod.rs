@@ -47,8 +47,8 @@ mod workload;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use blame::blame;
 pub(crate) use blame::blame_inputs;
+pub use blame::{blame, blame_resource};
 pub use certificate::{Certificate, CertificateIssuerRef, CertificateSecretTemplate, CertificateSpec};
 pub use child::{Child, ChildRole, Object, Stage};
 pub(crate) use dependencies::absent;

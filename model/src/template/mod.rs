@@ -138,6 +138,10 @@ impl CompiledTemplate {
         if let Some(Body::Runtime(runtime)) = self.body.as_deref() { Some(runtime) } else { None }
     }
 
+    pub(crate) fn resource(&self, name: &str) -> Option<&resources::Resource> {
+        self.runtime()?.resources.iter().find(|resource| resource.name == name)
+    }
+
     /// The monitors of a sound `release` Template.
     pub fn release(&self) -> Option<&Monitors> {
         if let Some(Body::Release(monitors)) = self.body.as_deref() { Some(monitors) } else { None }
