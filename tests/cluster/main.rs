@@ -48,6 +48,7 @@ mod status;
 mod storage;
 mod teardown;
 mod tenancy;
+mod tutorial;
 mod upgrade;
 mod variables;
 mod workloads;

@@ -64,6 +64,7 @@ fn every_yaml_example_is_admitted_and_every_component_in_one_runs() {
     let cluster = setup().crd("flux-helmreleases").start();
     let (root, shop) = (Path::new(env!("CARGO_MANIFEST_DIR")), cluster.within("shop"));
     shop.accepts(include_str!("../../examples/shop.yaml"));
+    cluster.within("forum").accepts(include_str!("../../examples/forum.yaml"));
     shop.kubectl(&["create", "secret", "generic", "from-vault", "--from-literal=password=brought"]);
 
     let mut pages: Vec<_> = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -71,7 +72,9 @@ fn every_yaml_example_is_admitted_and_every_component_in_one_runs() {
     for path in pages.into_iter().chain([root.join("README.md")]) {
         let (page, text) = (path.file_name().unwrap().to_str().unwrap(), fs::read_to_string(&path).unwrap());
         for block in blocks(&text, "yaml") {
-            if block.starts_with("apiVersion: stackgate.dev/") {
+            if block.contains("namespace: forum") {
+                cluster.within("forum").accepts(block);
+            } else if block.starts_with("apiVersion: stackgate.dev/") {
                 shop.accepts(block);
             } else if block.starts_with("resources:") && page == "install.md" {
                 let folder = shop.sandbox().path().join("overlay");
