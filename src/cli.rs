@@ -38,6 +38,8 @@ enum Command {
     Rollout(crate::rollout::Args),
     /// List a Template's inputs, and print a Component to start from
     Explain(crate::explain::Args),
+    /// Print Templates and Components for plain manifests, or for what runs in a namespace
+    Import(crate::import::Args),
     /// Export a cluster's API schemas, for gateways to read
     Schemas(crate::schemas::Args),
     /// Print a shell's completion script
@@ -55,6 +57,7 @@ impl Command {
             Self::Status(args) => crate::status::run(args).await,
             Self::Rollout(args) => crate::rollout::run(args).await,
             Self::Explain(args) => crate::explain::run(args).await,
+            Self::Import(args) => crate::import::run(args).await,
             Self::Schemas(args) => crate::schemas::run(args).await,
             Self::Completions { shell } => completions(shell),
         }

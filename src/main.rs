@@ -12,6 +12,7 @@ mod diff;
 mod explain;
 mod fetch;
 mod files;
+mod import;
 mod install;
 mod manifests;
 mod output;

@@ -15,6 +15,7 @@ pub mod decide;
 pub mod diff;
 pub mod explain;
 pub mod field;
+pub mod import;
 mod inventory;
 mod kind;
 pub mod labels;

@@ -14,7 +14,7 @@ const BINARY: Layers = &[
     &["cache", "connection"],
     &["fetch"],
     &["check", "controller", "explain", "manifests", "schemas", "status"],
-    &["render", "rollout", "serve"],
+    &["import", "render", "rollout", "serve"],
     &["diff"],
     &["cli"],
 ];
@@ -34,7 +34,7 @@ const MODEL: Layers = &[
     &["decide"],
     &["checks"],
     &["admission"],
-    &["diff", "explain", "overview"],
+    &["diff", "explain", "import", "overview"],
 ];
 
 /// The modules that stand outside the layers. `compat` holds former names, which each module exports where they used

@@ -22,6 +22,7 @@ mod gitops;
 mod helm;
 mod hooks;
 mod impact;
+mod import;
 mod install;
 mod jobs;
 mod layers;
