@@ -100,6 +100,13 @@ spec:
                 description: What this Template is for, as `stackgate explain` shows it.
                 nullable: true
                 type: string
+              helpers:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Named templates that any template string may call, as `{{ include "<name>" .
+                  }}`.
+                type: object
               hooks:
                 description: Jobs that run before or after each change of the pods, such as a migration.
                 items:
@@ -217,8 +224,10 @@ spec:
                     labels:
                       additionalProperties:
                         type: string
-                      description: Labels for the WorkloadMonitor. Values are templates.
-                      type: object
+                      description: >-
+                        Labels for the WorkloadMonitor. Values are templates, or the whole is one that
+                        ends in `toJson`.
+                      x-kubernetes-preserve-unknown-fields: true
                     minReplicas:
                       description: How many pods must be ready for it to be operational. A template.
                       x-kubernetes-preserve-unknown-fields: true
@@ -578,8 +587,10 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods. Values are templates.
-                    type: object
+                    description: >-
+                      Annotations for the pods. Values are templates, or the whole is one that ends
+                      in `toJson`.
+                    x-kubernetes-preserve-unknown-fields: true
                   appProtocol:
                     description: The main port's application protocol, such as `kubernetes.io/h2c`. A template.
                     nullable: true
@@ -657,8 +668,10 @@ spec:
                   ingressAnnotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the Ingress. Values are templates.
-                    type: object
+                    description: >-
+                      Annotations for the Ingress. Values are templates, or the whole is one that
+                      ends in `toJson`.
+                    x-kubernetes-preserve-unknown-fields: true
                   ingressHost:
                     description: The host where a Component's `ingress` names none. A template.
                     nullable: true
@@ -706,8 +719,10 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods, never part of the selector. Values are templates.
-                    type: object
+                    description: >-
+                      Labels for the pods, never part of the selector. Values are templates, or the
+                      whole is one that ends in `toJson`.
+                    x-kubernetes-preserve-unknown-fields: true
                   pod:
                     description: A whole Kubernetes PodSpec. Every string in it is a template.
                     type: object
@@ -750,19 +765,25 @@ spec:
                       annotations:
                         additionalProperties:
                           type: string
-                        description: Its annotations, such as a cloud identity. Values are templates.
-                        type: object
+                        description: >-
+                          Its annotations, such as a cloud identity. Values are templates, or the whole
+                          is one that ends in `toJson`.
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                   serviceAnnotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the Service. Values are templates.
-                    type: object
+                    description: >-
+                      Annotations for the Service. Values are templates, or the whole is one that
+                      ends in `toJson`.
+                    x-kubernetes-preserve-unknown-fields: true
                   serviceLabels:
                     additionalProperties:
                       type: string
-                    description: Labels for the Service. Values are templates.
-                    type: object
+                    description: >-
+                      Labels for the Service. Values are templates, or the whole is one that ends in
+                      `toJson`.
+                    x-kubernetes-preserve-unknown-fields: true
                   serviceName:
                     description: "For a StatefulSet: a headless Service of your own that names its pods, in place of `<name>-peers`. A template."
                     nullable: true

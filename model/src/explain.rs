@@ -220,7 +220,9 @@ impl<'a> Starter<'a> {
         }
         let has_version = spec.version.is_some() || runtime.inherit.is_some();
         let needs_version = !has_version
-            && json!([runtime, spec.resources, spec.outputs, spec.config, spec.hooks]).to_string().contains(".Version");
+            && json!([runtime, spec.resources, spec.outputs, spec.config, spec.hooks, spec.helpers])
+                .to_string()
+                .contains(".Version");
         let required = spec.variables.iter().filter(|(_, variable)| variable.is_required());
         let variables = required.map(|(name, variable)| RequiredVariable {
             name,

@@ -1,11 +1,13 @@
 //! The fields of a Template that may be template strings: checked once, then rendered for each use.
 
+use serde_json::{Map, Value};
+
 use crate::{
     Path, Problems,
-    api::Strings,
-    language::{Budget, Error, Failure, ITEM, Scope, Shape, Text},
+    api::{Strings, WHOLE_MAP},
+    language::{Budget, Environment, Error, Failure, Helpers, ITEM, Scope, Shape, Text},
     syntax,
-    wording::quoted,
+    wording::{clip, quoted},
 };
 
 /// Compiled templates stay in memory, and are many times the size of their source.
@@ -41,7 +43,7 @@ impl<T> Field<T> {
     }
 }
 
-/// Labels or annotations with templates for values.
+/// Labels or annotations with templates for values. One template for all of them has the empty key.
 pub type Fields = Vec<(String, Field<String>)>;
 
 pub struct Compiler {
@@ -54,12 +56,52 @@ pub struct Compiler {
     pub reads: Vec<(Path, Vec<String>)>,
     /// Each field, with each route that it reads within a list or map. Inputs end before those.
     pub(crate) item_reads: Vec<(Path, Vec<String>)>,
+    helpers: Option<Helpers>,
     source_bytes: usize,
 }
 
 impl Compiler {
     pub fn new(shape: Shape, problems: Problems) -> Self {
-        Self { shape, secret: false, problems, reads: Vec::new(), item_reads: Vec::new(), source_bytes: 0 }
+        Self {
+            shape,
+            secret: false,
+            problems,
+            reads: Vec::new(),
+            item_reads: Vec::new(),
+            helpers: None,
+            source_bytes: 0,
+        }
+    }
+
+    /// Compiles `spec.helpers`, for the templates that are compiled from now on.
+    pub(crate) fn compile_helpers(&mut self, sources: &Strings) {
+        let at = Path::new("spec.helpers");
+        let bytes = sources.iter().map(|(name, source)| name.len() + source.len()).sum();
+        if sources.is_empty() || !self.has_room_for(bytes, &at) {
+            return;
+        }
+        let (helpers, errors) = Helpers::compile(sources);
+        for (name, error) in errors {
+            self.problems.invalid(at.field(name), error.to_string());
+        }
+        self.helpers = Some(helpers);
+    }
+
+    pub(crate) fn environment(&self) -> Environment<'_> {
+        Environment { shape: &self.shape, helpers: self.helpers.as_ref() }
+    }
+
+    /// Compiles a string without checking or recording what it reads.
+    pub(crate) fn text(&self, source: &str) -> Result<Text, Error> {
+        Text::compile_with(source, self.helpers.as_ref())
+    }
+
+    fn has_room_for(&mut self, bytes: usize, at: &Path) -> bool {
+        self.source_bytes += bytes;
+        if self.source_bytes > MOST_SOURCE {
+            self.problems.invalid(at, "takes the templates outside the pod past their limit of 1 MiB; shorten them");
+        }
+        self.source_bytes <= MOST_SOURCE
     }
 
     /// Offers one more top-level field to the templates that are compiled from now on, or withdraws it.
@@ -73,12 +115,11 @@ impl Compiler {
     }
 
     pub fn field<T>(&mut self, path: Path, source: &str, parse: Parse<T>) -> Field<T> {
-        self.source_bytes += source.len();
-        if self.source_bytes > MOST_SOURCE {
-            self.problems.invalid(&path, "takes the templates outside the pod past their limit of 1 MiB; shorten them");
+        if !self.has_room_for(source.len(), &path) {
             return Field { path, text: None, parse, secret: self.secret };
         }
-        let text = self.problems.check(&path, Text::compile(source).map_err(|error| describe(&error, self.secret)));
+        let text = self.text(source).map_err(|error| describe(&error, self.secret));
+        let text = self.problems.check(&path, text);
         if let Some(text) = &text {
             for finding in text.check(&self.shape) {
                 if finding.warning {
@@ -121,14 +162,31 @@ impl Compiler {
 
     pub(crate) fn metadata(&mut self, at: &Path, entries: &Strings, parse: Parse<String>) -> Fields {
         let entry = |(key, source): (&String, &String)| {
-            self.problems.check(at.field(key), syntax::label_key(key));
-            if crate::labels::reserved(key) {
-                self.problems.invalid(at.field(key), "is Stackgate's to set; choose another key");
+            if key == WHOLE_MAP {
+                return (key.clone(), self.whole_map(at, source, parse));
             }
+            self.problems.check(at.field(key), metadata_key(key));
             (key.clone(), self.field(at.field(key), source, parse))
         };
         entries.iter().map(entry).collect()
     }
+
+    /// `parse` is for each value of the map that it gives.
+    fn whole_map(&mut self, at: &Path, source: &str, parse: Parse<String>) -> Field<String> {
+        let field = self.field(at.clone(), source, text);
+        if field.text.as_ref().is_some_and(|text| !text.builds_json()) {
+            let message = "this field takes a map, not a string; write it out, or fill it with one toJson action";
+            self.problems.invalid(at, message);
+        }
+        Field { parse, ..field }
+    }
+}
+
+fn metadata_key(key: &str) -> Result<(), String> {
+    if crate::labels::reserved(key) {
+        return Err("is Stackgate's to set; choose another key".to_owned());
+    }
+    syntax::label_key(key)
 }
 
 fn describe(error: &Error, secret: bool) -> String {
@@ -170,7 +228,44 @@ impl Renderer {
     }
 
     pub fn map(&mut self, fields: &Fields) -> Strings {
-        fields.iter().filter_map(|(key, field)| Some((key.clone(), self.value(field)?))).collect()
+        let mut map = Strings::new();
+        for (key, field) in fields {
+            if key == WHOLE_MAP {
+                map.extend(self.whole_map(field));
+            } else {
+                map.extend(self.value(field).map(|value| (key.clone(), value)));
+            }
+        }
+        map
+    }
+
+    /// Renders labels or annotations that are one template, and checks each as if it had been written out.
+    fn whole_map(&mut self, field: &Field<String>) -> Strings {
+        let mut map = Strings::new();
+        let json = self.run(field, Text::render).unwrap_or_default();
+        let json = if json.trim().is_empty() { "null" } else { &json };
+        let Ok(entries) = serde_json::from_str::<Option<Map<String, Value>>>(json) else {
+            self.fail(field, "this field takes a map; pass one to toJson".to_owned());
+            return map;
+        };
+        let earlier = self.failures.len();
+        for (key, value) in entries.into_iter().flatten() {
+            let value = match value {
+                Value::Null => continue,
+                Value::String(text) => (field.parse)(&text),
+                Value::Bool(_) | Value::Number(_) => (field.parse)(&value.to_string()),
+                _ => Err("this field takes a string, not a list or a map".to_owned()),
+            };
+            match metadata_key(&key).and(value) {
+                Ok(value) => drop(map.insert(key, value)),
+                Err(_) if self.failures.len() - earlier >= Problems::MOST_OF_A_CAUSE => break,
+                Err(message) => {
+                    let path = field.path.field(&clip(&key, 320));
+                    self.failures.push(Failure { path, ..failure(field, message, None) });
+                }
+            }
+        }
+        map
     }
 
     /// Reports what is wrong with a field's result.

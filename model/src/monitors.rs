@@ -8,7 +8,7 @@ use crate::{
     Cause, Path, Problem, Problems,
     api::{self, Operator, Selector, Stored, Strings, WorkloadMonitor, WorkloadMonitorSpec},
     field::{self, Compiler, Field, Fields, Renderer},
-    language::{Shape, Text},
+    language::Shape,
     syntax,
 };
 
@@ -215,7 +215,7 @@ impl FreeText {
         if !source.contains("{{") {
             return Self::Plain(source.to_owned());
         }
-        let mistake = match Text::compile(source) {
+        let mistake = match compiler.text(source) {
             Ok(text) => text.check(&compiler.shape).into_iter().find(|found| !found.warning).map(|found| found.message),
             Err(error) => Some(error.to_string()),
         };

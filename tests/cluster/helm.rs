@@ -190,6 +190,13 @@ fn unlike_in_helm_a_parent_may_be_missing_and_a_whole_number_is_an_integer() {
 }
 
 #[test]
+fn unlike_in_helm_no_function_hides_an_error() {
+    assert_each(&section("only we refuse"), |case, ours, _| {
+        ours.as_ref().is_err_and(|error| error.to_string().contains(case.ours))
+    });
+}
+
+#[test]
 fn every_function_that_helm_has_is_compared() {
     let sources = ["same", "both refuse", "both stop"].into_iter().flat_map(section).map(|case| case.source);
     let words: BTreeSet<&str> = sources.flat_map(|source| source.split([' ', '(', ')'])).collect();

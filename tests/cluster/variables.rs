@@ -57,3 +57,25 @@ fn each_component_of_a_list_is_waited_for_and_a_change_of_one_is_followed() {
     wait_argument(&ns, "a=2;b=3;");
     ns.rejects(&peer.component("a", "{dependsOn: [front]}"), "spec.dependsOn[0]", "a -> front -> a");
 }
+
+#[test]
+fn labels_that_a_helper_builds_from_a_variable_reach_the_pods_and_the_service() {
+    let ns = shared().namespace("helpers");
+    let web = Web::applied(&ns, "{runtime: {labels: {team: old}}}");
+    let helper = r#"{{ $all := dict "app" .Name }}{{ range .Variables.tags }}{{ $_ := set $all . "yes" }}{{ end }}{{ toJson $all }}"#;
+    let call = r#"{{ include "labels" . }}"#;
+    let built = json!({
+        "variables": {"tags": {"type": "array", "items": "string", "default": []}},
+        "helpers": {"labels": helper},
+        "runtime": {"labels": call, "serviceLabels": call},
+    });
+    let built = web.template(&built.to_string());
+    ns.apply(&built, &["--server-side", "--force-conflicts"]).succeeded();
+    ns.rejects(&web.template("{runtime: {labels: {team: 1}}}"), "spec.runtime.labels.team", "string");
+
+    let reserved = web.component("front", "{variables: {tags: [stackgate.dev/component]}}");
+    ns.rejects(&reserved, "spec.variables.tags", "is Stackgate's to set");
+    web.run(&ns, "front", "{variables: {tags: [public]}}");
+    assert_eq!(ns.get("service/front")["metadata"]["labels"]["public"], "yes");
+    assert_eq!(ns.get("deployment/front")["spec"]["template"]["metadata"]["labels"]["app"], "front");
+}

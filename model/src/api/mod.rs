@@ -16,6 +16,7 @@ mod stack;
 mod status;
 mod stored;
 mod template;
+mod templated_map;
 mod variable;
 mod workload;
 
@@ -37,6 +38,7 @@ pub use stack::*;
 pub use status::*;
 pub use stored::*;
 pub use template::*;
+pub(crate) use templated_map::WHOLE_MAP;
 pub use variable::*;
 pub use workload::*;
 

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{
     ConcurrencyPolicy, Condition, History, Hook, JobSettings, PodManagementPolicy, ResourceTemplate, RolloutStatus,
-    RolloutStrategy, Scalar, Selector, Strings, Unreadable, Variable, WorkloadKind, any_object, conditions_schema, yes,
+    RolloutStrategy, Scalar, Selector, Strings, Unreadable, Variable, WorkloadKind, any_object, conditions_schema,
+    templated_map, yes,
 };
 
 /// What a kind of workload looks like, and what its users may choose. It has either `runtime` and
@@ -73,6 +74,9 @@ pub struct TemplateSpec {
     pub monitors: Vec<Monitor>,
     /// How an edit reaches its Components. Unset: all at once.
     pub rollout: Option<RolloutStrategy>,
+    /// Named templates that any template string may call, as `{{ include "<name>" . }}`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub helpers: Strings,
     #[serde(skip)]
     pub history: History,
     #[serde(skip)]
@@ -216,17 +220,21 @@ pub struct Runtime {
     /// What a Component may ask for, to be reached from outside the cluster (default none).
     #[serde(default)]
     pub expose: Vec<Exposure>,
-    /// Labels for the pods, never part of the selector. Values are templates.
-    #[serde(default)]
+    /// Labels for the pods, never part of the selector. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub labels: Strings,
-    /// Annotations for the pods. Values are templates.
-    #[serde(default)]
+    /// Annotations for the pods. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub annotations: Strings,
-    /// Annotations for the Service. Values are templates.
-    #[serde(default)]
+    /// Annotations for the Service. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub service_annotations: Strings,
-    /// Annotations for the Ingress. Values are templates.
-    #[serde(default)]
+    /// Annotations for the Ingress. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub ingress_annotations: Strings,
     /// As in a Deployment, StatefulSet or DaemonSet. In a Deployment, a single-node volume means `Recreate`.
     pub strategy: Option<Strategy>,
@@ -241,8 +249,9 @@ pub struct Runtime {
     pub reload: bool,
     /// The main port's name in the Service (default `main`).
     pub port_name: Option<String>,
-    /// Labels for the Service. Values are templates.
-    #[serde(default)]
+    /// Labels for the Service. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub service_labels: Strings,
     /// The host where a Component's `ingress` names none. A template.
     pub ingress_host: Option<String>,
@@ -362,8 +371,9 @@ pub enum EvictionPolicy {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceAccount {
-    /// Its annotations, such as a cloud identity. Values are templates.
-    #[serde(default)]
+    /// Its annotations, such as a cloud identity. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub annotations: Strings,
 }
 
@@ -390,8 +400,9 @@ pub struct Monitor {
     pub name: String,
     /// The labels of the pods that it counts. Values are templates. Unset: the Component's pods.
     pub selector: Option<Selector>,
-    /// Labels for the WorkloadMonitor. Values are templates.
-    #[serde(default)]
+    /// Labels for the WorkloadMonitor. Values are templates, or the whole is one that ends in `toJson`.
+    #[serde(default, with = "templated_map")]
+    #[schemars(schema_with = "templated_map::schema")]
     pub labels: Strings,
     /// How many pods are expected. A template.
     pub replicas: Option<Scalar>,

@@ -7,11 +7,12 @@ use std::mem;
 use gotmpl::parse::{ActionNode, BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
 
 use super::Error;
+use super::argument::Argument;
 use super::error::EITHER;
 use super::expansion::Marks;
 use super::functions::{self, Function};
 use super::reads::{Hop, Route, Use};
-use super::run::{ENTER, LEAVE, NEED, SHOW, STEP};
+use super::run::{CallSite, ENTER, INCLUDE, LEAVE, NEED, PUT, SHOW, STEP};
 use super::scope::whole;
 use crate::wording::{clip, nearest, quoted, suggest};
 
@@ -23,15 +24,21 @@ struct Known {
     name: Option<String>,
     /// The step that it makes as a key of `index`.
     key: Option<SmolStr>,
+    /// If it is a `dict`: the entries that are parts of the scope. They count as read only where they are used.
+    entries: Vec<(SmolStr, Route)>,
 }
 
 impl Known {
     fn at(route: Route) -> Self {
-        Self { name: Some(route.to_string()), route: Some(route), key: None }
+        Self { name: Some(route.to_string()), route: Some(route), ..Self::default() }
     }
 
     fn named(name: &str) -> Self {
         Self { name: Some(clip(name, 200)), ..Self::default() }
+    }
+
+    fn argument(&self) -> Argument {
+        self.route.clone().map_or_else(|| Argument::Entries(self.entries.clone()), Argument::Route)
     }
 
     /// A part of this value. `written` stands for the value where its route is not known.
@@ -46,13 +53,28 @@ impl Known {
     }
 }
 
+/// The names that `template` and `include` may call.
+#[derive(Clone, Copy)]
+pub(super) struct Callable<'a> {
+    pub defines: &'a BTreeSet<SmolStr>,
+    pub helpers: &'a BTreeSet<SmolStr>,
+}
+
+/// What the bodies of one program need beside their syntax trees when they run.
+#[derive(Default)]
+pub(super) struct Products {
+    pub marks: Marks,
+    pub calls: Vec<CallSite>,
+}
+
 pub(super) struct Compiler<'a> {
-    defines: &'a BTreeSet<SmolStr>,
-    marks: &'a mut Marks,
+    callable: Callable<'a>,
+    products: &'a mut Products,
     uses: Vec<Use>,
     variables: Vec<(SmolStr, Known)>,
     dot: Known,
     depth: usize,
+    parentheses: usize,
     in_loop: bool,
     /// Of the list at hand, without the bodies in it, which count their own.
     steps: usize,
@@ -60,10 +82,20 @@ pub(super) struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     /// Rewrites the main body or that of a `define`, and gives what it reads.
-    pub fn body(list: &mut ListNode, defines: &'a BTreeSet<SmolStr>, marks: &'a mut Marks) -> Result<Vec<Use>, Error> {
+    pub fn body(list: &mut ListNode, callable: Callable<'a>, products: &'a mut Products) -> Result<Vec<Use>, Error> {
         let dot = Known::at(Route::default());
         let variables = vec![("$".into(), dot.clone())];
-        let mut compiler = Self { defines, marks, uses: vec![], variables, dot, depth: 0, in_loop: false, steps: 0 };
+        let mut compiler = Self {
+            callable,
+            products,
+            uses: vec![],
+            variables,
+            dot,
+            depth: 0,
+            parentheses: 0,
+            in_loop: false,
+            steps: 0,
+        };
         compiler.list(list, 0)?;
         Ok(compiler.uses)
     }
@@ -83,6 +115,14 @@ impl<'a> Compiler<'a> {
     fn list(&mut self, list: &mut ListNode, entry_steps: usize) -> Result<(), Error> {
         let (outer_steps, variables) = (mem::replace(&mut self.steps, entry_steps), self.variables.len());
         for mut node in mem::take(&mut list.nodes) {
+            // The helpers are a program of their own, which only `include` reaches.
+            if let Node::Template(template) = &mut node
+                && !self.callable.defines.contains(&template.name)
+            {
+                let argument = template.pipe.take().map_or(Expr::Nil(NOWHERE), |pipe| Expr::Pipe(NOWHERE, pipe));
+                let include = CommandNode { pos: template.pos, ..call("include", [string(&template.name), argument]) };
+                node = Node::Action(ActionNode { pos: template.pos, pipe: pipeline(include) });
+            }
             self.node(&mut node)?;
             if let Node::Template(_) = node {
                 list.nodes.extend([counter(ENTER, self.depth + 1), node, counter(LEAVE, self.depth + 1)]);
@@ -100,8 +140,9 @@ impl<'a> Compiler<'a> {
 
     fn node(&mut self, node: &mut Node) -> Result<(), Error> {
         match node {
-            Node::Text(text) => self.marks.claim(&text.text),
+            Node::Text(text) => self.products.marks.claim(&text.text),
             Node::Action(ActionNode { pipe, .. }) => {
+                check_change_is_kept(pipe)?;
                 let known = self.pipe(pipe)?;
                 if pipe.decl.is_empty() {
                     self.note(&known, Use::Whole);
@@ -115,16 +156,11 @@ impl<'a> Compiler<'a> {
             Node::With(branch) => self.branch(branch, Opens::With)?,
             Node::Range(branch) => self.branch(branch, Opens::Range)?,
             Node::Template(template) => {
-                if !self.defines.contains(&template.name) {
-                    let fix = suggest(&template.name, self.defines.iter().map(SmolStr::as_str));
-                    let what = format!("this string has no define named {}; {fix}", quoted(&template.name));
-                    return Err(Error::syntax(template.pos.line, &what));
-                }
                 self.count(template.name.len());
                 // Without a value Go passes nil, and gotmpl the dot.
                 let pipe = template.pipe.get_or_insert_with(|| pipeline(call("and", [Expr::Nil(NOWHERE)])));
                 let known = self.pipe(pipe)?;
-                self.uses.extend(known.route.map(|route| Use::Call(template.name.clone(), route)));
+                self.uses.push(Use::Call(template.name.clone(), known.argument()));
             }
             Node::Break(pos) | Node::Continue(pos) if !self.in_loop => {
                 return Err(Error::syntax(pos.line, "break and continue belong inside a range"));
@@ -139,7 +175,7 @@ impl<'a> Compiler<'a> {
         let (dot, in_loop, variables) = (self.dot.clone(), self.in_loop, self.variables.len());
         let mut known = self.pipe(&mut branch.pipe)?;
         if opens == Opens::Range {
-            known = known.then(&[Hop::Item], "");
+            known = self.part(&known, &[Hop::Item], "");
             self.in_loop = true;
         }
         let key = (branch.pipe.decl.len() > 1).then(Known::default);
@@ -184,19 +220,26 @@ impl<'a> Compiler<'a> {
 
     fn pipe(&mut self, pipe: &mut PipeNode) -> Result<Known, Error> {
         let mut piped: Option<Known> = None;
-        for mut command in mem::take(&mut pipe.commands) {
+        let commands = mem::take(&mut pipe.commands);
+        let length = commands.len();
+        for (position, mut command) in commands.into_iter().enumerate() {
             let line = command.pos.line;
             piped = Some(match command.args.as_mut_slice() {
+                [Expr::Identifier(_, name), ..] if name == "include" => {
+                    self.include(&mut command, piped)?;
+                    Known::default()
+                }
                 [Expr::Identifier(_, name), arguments @ ..] => {
                     let function = function(name, arguments.len() + usize::from(piped.is_some()), line)?;
                     if !function.accepts_missing(arguments.len()) {
                         let name = piped.as_ref().and_then(|known| known.name.as_deref());
                         pipe.commands.extend(name.map(|name| call(NEED, [string(name)])));
                     }
-                    let first = piped.is_none();
+                    let changed = changed_variable(function.name, arguments, position == 0, position + 1 == length);
                     let known = self.call(function, arguments, piped)?;
-                    if first && function.name == "merge" {
-                        command = self.merge_in_place(command)?;
+                    if let Some((name, fields)) = changed {
+                        pipe.commands.push(command);
+                        command = self.assign_result(mem::take(&mut pipe.commands), name, fields)?;
                     }
                     known
                 }
@@ -225,16 +268,93 @@ impl<'a> Compiler<'a> {
         Ok(self.result(function, &values))
     }
 
-    /// Helm's `merge` changes its first argument. Values here never change, so a variable is given the result.
-    fn merge_in_place(&mut self, command: CommandNode) -> Result<CommandNode, Error> {
-        match command.args.get(1) {
-            Some(Expr::Variable(_, name, fields)) if fields.is_empty() && name != "$" => {
-                let assignment = PipeNode { decl: vec![name.clone()], is_assign: true, ..pipeline(command) };
-                self.declare(&assignment, [Known::default()])?;
-                Ok(CommandNode { pos: NOWHERE, args: vec![Expr::Pipe(NOWHERE, assignment)] })
-            }
-            _ => Ok(command),
+    /// Compiles `include NAME VALUE` into a call by number.
+    fn include(&mut self, command: &mut CommandNode, piped: Option<Known>) -> Result<(), Error> {
+        let line = command.pos.line;
+        function("include", command.args.len() - 1 + usize::from(piped.is_some()), line)?;
+        let Some(Expr::String(_, name)) = command.args.get(1) else {
+            return Err(Error::syntax(line, "include takes a name that is written out; choose among helpers with if"));
+        };
+        let name = SmolStr::new(name);
+        let Callable { defines, helpers } = self.callable;
+        if !defines.contains(&name) && !helpers.contains(&name) {
+            let fix = suggest(&name, helpers.iter().chain(defines).map(SmolStr::as_str));
+            let what = format!("there is no helper and no define named {}; {fix}", quoted(&name));
+            return Err(Error::syntax(line, &what));
         }
+        let known = match command.args.get_mut(2) {
+            Some(operand) => self.operand(operand)?,
+            None => piped.unwrap_or_default(),
+        };
+        self.count(name.len());
+        self.uses.push(Use::Call(name.clone(), known.argument()));
+        command.args[0] = Expr::Identifier(NOWHERE, INCLUDE.into());
+        command.args[1] = number(self.products.calls.len());
+        let levels = self.depth + self.parentheses + 1;
+        self.products.calls.push(CallSite {
+            is_helper: helpers.contains(&name),
+            name,
+            levels,
+            argument: known.argument(),
+        });
+        Ok(())
+    }
+
+    /// Helm's `set` and `merge` change their first argument. Values here never change, so a variable is given the
+    /// result of the commands, at these fields within it.
+    fn assign_result(
+        &mut self,
+        mut commands: Vec<CommandNode>,
+        name: SmolStr,
+        fields: Vec<SmolStr>,
+    ) -> Result<CommandNode, Error> {
+        if !fields.is_empty() {
+            let mut put = call(PUT, [Expr::Variable(NOWHERE, name.clone(), Vec::new())]);
+            put.args.extend(fields.iter().map(|field| string(field)));
+            commands.push(put);
+        }
+        let assignment = PipeNode { pos: NOWHERE, decl: vec![name], commands, is_assign: true };
+        self.declare(&assignment, [Known::default()])?;
+        let mut result = Expr::Pipe(NOWHERE, assignment);
+        if !fields.is_empty() {
+            result = Expr::Chain(NOWHERE, Box::new(result), fields);
+        }
+        Ok(CommandNode { pos: NOWHERE, args: vec![result] })
+    }
+
+    /// A part of a value. The entries of a `dict` that it may be within count as read, if it cannot be told which.
+    fn part(&mut self, whole: &Known, hops: &[Hop], written: &str) -> Known {
+        if !whole.entries.is_empty() && !hops.is_empty() {
+            let route = Route::default().then(hops.iter().cloned());
+            let found = route.map_or_else(|| Err(whole.argument().routes()), |route| whole.argument().at(&route));
+            match found {
+                Ok(Argument::Route(route)) => return Known::at(route),
+                Ok(Argument::Entries(_)) => {}
+                Err(holders) => self.uses.extend(holders.into_iter().map(Use::Whole)),
+            }
+        }
+        let part = whole.then(hops, written);
+        if part.route.is_none() && !hops.is_empty() {
+            self.uses.extend(whole.route.clone().map(Use::Whole));
+        }
+        part
+    }
+
+    /// Remembers which parts of the scope a small `dict` holds, as in `include "name" (dict "root" $)`.
+    fn dict(&mut self, values: &[Known]) -> Option<Known> {
+        let pairs = values.chunks(2);
+        if pairs.len() > MOST_ENTRIES || pairs.clone().any(|pair| pair[0].key.is_none()) {
+            return None;
+        }
+        let mut entries = Vec::new();
+        for pair in pairs {
+            let [Known { key: Some(key), .. }, value] = pair else { continue };
+            match &value.route {
+                Some(route) => entries.push((key.clone(), route.clone())),
+                None => self.note(value, Use::Whole),
+            }
+        }
+        Some(Known { entries, ..Known::default() })
     }
 
     /// Notes what a call reads, and tells what it gives.
@@ -242,17 +362,26 @@ impl<'a> Compiler<'a> {
         let hops = |keys: &[Known]| keys.iter().map(|key| key.key.clone().map_or(Hop::Item, Hop::Field)).collect();
         if let ("index", [collection, keys @ ..]) = (function.name, values) {
             let hops: Vec<Hop> = hops(keys);
-            let known = collection.then(&hops, collection.name.as_deref().unwrap_or("(...)"));
+            let known = self.part(collection, &hops, collection.name.as_deref().unwrap_or("(...)"));
             self.note(&known, Use::Passing);
             for key in keys {
                 self.note(key, Use::Whole);
             }
             return known;
         }
+        if function.name == "dict"
+            && let Some(known) = self.dict(values)
+        {
+            return known;
+        }
         for value in values {
             self.note(value, Use::Whole);
         }
         let candidates = match (function.name, values) {
+            ("first" | "mustFirst" | "last" | "mustLast", [list]) => {
+                return self.part(list, &[Hop::Item], list.name.as_deref().unwrap_or("(...)"));
+            }
+            ("get", _) => return Known::named("get's result"),
             ("required", [_, value]) => return Known { name: None, ..value.clone() },
             ("coalesce", _) if values.iter().all(|value| value.name.is_none()) => {
                 return Known::named("coalesce's result");
@@ -275,10 +404,15 @@ impl<'a> Compiler<'a> {
             Expr::Field(_, fields) => (self.dot.clone(), "", &fields[..]),
             Expr::Variable(pos, name, fields) => (self.variable(name, *pos)?.clone(), name.as_str(), &fields[..]),
             Expr::Chain(_, inner, fields) => (self.operand(inner)?, "(...)", &fields[..]),
-            Expr::Pipe(_, pipe) => return self.pipe(pipe),
+            Expr::Pipe(_, pipe) => {
+                self.parentheses += 1;
+                let known = self.pipe(pipe);
+                self.parentheses -= 1;
+                return known;
+            }
             Expr::Identifier(pos, name) => return self.call(function(name, 0, pos.line)?, &mut [], None),
             Expr::String(_, text) => {
-                self.marks.claim(text);
+                self.products.marks.claim(text);
                 (Known { key: Some(text.as_ref().into()), ..Known::default() }, "", &[][..])
             }
             Expr::Number(_, number) => {
@@ -291,13 +425,13 @@ impl<'a> Compiler<'a> {
             Expr::Nil(_) => (Known::named("nil"), "", &[][..]),
         };
         self.count(written.len() + fields.iter().map(|name| name.len() + 1).sum::<usize>());
-        let known = start.then(&fields.iter().cloned().map(Hop::Field).collect::<Vec<_>>(), written);
+        let known = self.part(&start, &fields.iter().cloned().map(Hop::Field).collect::<Vec<_>>(), written);
         self.note(&known, Use::Passing);
         Ok(known)
     }
 
     fn note(&mut self, known: &Known, how: fn(Route) -> Use) {
-        self.uses.extend(known.route.clone().map(how));
+        self.uses.extend(known.argument().routes().into_iter().map(how));
     }
 
     /// Counts an operand or a call that has to look up so many bytes of names.
@@ -313,11 +447,13 @@ enum Opens {
     Range,
 }
 
+/// A larger `dict` counts as a read of all that it holds.
+const MOST_ENTRIES: usize = 16;
 const NAME_BYTES: usize = 64;
 const NOWHERE: Pos = Pos { offset: 0, line: 0 };
 
 fn function(name: &str, arguments: usize, line: usize) -> Result<&'static Function, Error> {
-    let Some(function) = functions::ALL.iter().find(|function| function.name == name) else {
+    let Some(function) = functions::all().find(|function| function.name == name) else {
         // Two letters apart, short names are different functions: "first" is no slip for "list".
         let is_close =
             |known: &&str| name.len() > 6 || strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()) <= 1;
@@ -329,6 +465,43 @@ fn function(name: &str, arguments: usize, line: usize) -> Result<&'static Functi
     };
     function.check_count(arguments).map_err(|what| Error::syntax(line, &what))?;
     Ok(function)
+}
+
+/// The functions that change their first argument in Helm, besides `merge`.
+const CHANGING: [&str; 5] = ["set", "unset", "mustMerge", "mergeOverwrite", "mustMergeOverwrite"];
+
+/// The variable that a call changes, with the fields within it. `is_first` and `is_last` tell its place in the pipeline.
+fn changed_variable(
+    function: &str,
+    arguments: &[Expr],
+    is_first: bool,
+    is_last: bool,
+) -> Option<(SmolStr, Vec<SmolStr>)> {
+    let Some(Expr::Variable(_, name, fields)) = arguments.first() else { return None };
+    let changes = if function == "merge" {
+        is_first && fields.is_empty()
+    } else {
+        CHANGING.contains(&function) && (is_first || is_last)
+    };
+    (changes && name != "$").then(|| (name.clone(), fields.clone()))
+}
+
+/// Refuses `$_ := set .Variables ...`, which would change the scope in Helm and do nothing here.
+fn check_change_is_kept(pipe: &PipeNode) -> Result<(), Error> {
+    if let Some(command) = pipe.commands.last()
+        && let Some(Expr::Identifier(_, name)) = command.args.first()
+        && CHANGING.contains(&name.as_str())
+        && pipe.decl == ["$_"]
+        && changed_variable(name, &command.args[1..], true, true).is_none()
+    {
+        let what = format!("{name} can change only a variable; declare one with := and give it that");
+        return Err(Error::syntax(command.pos.line, &what));
+    }
+    Ok(())
+}
+
+fn number(value: usize) -> Expr {
+    Expr::Number(NOWHERE, Number::Int(value.try_into().unwrap_or(i64::MAX)))
 }
 
 fn string(text: &str) -> Expr {
@@ -344,6 +517,5 @@ fn pipeline(command: CommandNode) -> PipeNode {
 }
 
 fn counter(name: &str, amount: usize) -> Node {
-    let amount = Expr::Number(NOWHERE, Number::Int(amount.try_into().unwrap_or(i64::MAX)));
-    Node::Action(ActionNode { pos: NOWHERE, pipe: pipeline(call(name, [amount])) })
+    Node::Action(ActionNode { pos: NOWHERE, pipe: pipeline(call(name, [number(amount)])) })
 }

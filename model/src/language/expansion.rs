@@ -30,6 +30,8 @@ fn is_shadow(shadow: &str, text: &str) -> bool {
 pub(super) struct Marks {
     shadows: HashMap<usize, (Arc<str>, Arc<str>)>,
     dollars: bool,
+    /// Those of the helpers, if the string calls any.
+    helpers: Option<Arc<Self>>,
 }
 
 impl Marks {
@@ -42,6 +44,11 @@ impl Marks {
         }
     }
 
+    pub fn add_helpers(&mut self, helpers: &Arc<Self>) {
+        self.dollars |= helpers.dollars;
+        self.helpers = Some(Arc::clone(helpers));
+    }
+
     /// Without a `$` of its own, a template has nothing to trace.
     pub fn if_needed(self) -> Option<Arc<Self>> {
         self.dollars.then(|| Arc::new(self))
@@ -52,7 +59,10 @@ impl Marks {
     }
 
     fn get(&self, text: &str) -> Option<&Arc<str>> {
-        self.shadows.get(&text.as_ptr().addr()).map(|(_, shadow)| shadow).filter(|shadow| shadow.len() == text.len())
+        match self.shadows.get(&text.as_ptr().addr()) {
+            Some((_, shadow)) => (shadow.len() == text.len()).then_some(shadow),
+            None => self.helpers.as_ref()?.get(text),
+        }
     }
 
     fn insert(&mut self, text: &Arc<str>, shadow: Arc<str>) {
@@ -107,13 +117,19 @@ impl Tracer {
         }
     }
 
-    fn record(&mut self, result: &Value, shadow: &Value) {
+    /// Marks what differs between a result and its shadow.
+    pub fn record(&mut self, result: &Value, shadow: &Value) {
         match (result, shadow) {
             (Value::String(text), Value::String(shadow)) if is_shadow(shadow, text) => {
                 self.made.insert(text, Arc::clone(shadow));
             }
             (Value::List(items), Value::List(shadows)) if items.len() == shadows.len() => {
                 items.iter().zip(shadows.iter()).for_each(|(item, shadow)| self.record(item, shadow));
+            }
+            (Value::Map(entries), Value::Map(shadows)) => {
+                for (key, entry) in entries.iter() {
+                    self.record(entry, shadows.get(key).unwrap_or(&Value::Nil));
+                }
             }
             _ => {}
         }

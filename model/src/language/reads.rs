@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use gotmpl::parse::SmolStr;
 
 use super::MAX_DEPTH;
+use super::argument::Argument;
 use crate::wording::{quoted, suggest};
 
 /// What is known of a value before there is one.
@@ -50,6 +51,10 @@ impl Route {
         let route: Vec<Hop> = self.0.iter().cloned().chain(hops).collect();
         let length = |hop: &Hop| size_of::<Hop>() + if let Hop::Field(name) = hop { name.len() } else { 0 };
         (route.iter().map(length).sum::<usize>() <= Self::LONGEST).then_some(Self(route))
+    }
+
+    pub fn hops(&self) -> &[Hop] {
+        &self.0
     }
 
     fn fields(&self) -> Vec<String> {
@@ -114,35 +119,40 @@ pub(super) enum Use {
     Whole(Route),
     /// Only tests it or names it, on the way to its fields.
     Passing(Route),
-    /// Hands it to a `define`.
-    Call(SmolStr, Route),
+    /// Hands it to a `define` or a helper.
+    Call(SmolStr, Argument),
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Reads {
-    routes: Vec<Route>,
+    /// Each with the helper that reads it, if one does.
+    routes: Vec<(Route, Option<SmolStr>)>,
     pub inputs: Vec<Vec<String>>,
     /// Whether the scope is used whole, or by keys that only rendering picks.
     pub everything: bool,
+    /// How many reads were followed into `define`s and helpers.
+    pub followed: usize,
 }
 
 impl Reads {
-    pub fn new(main: &[Use], defines: &BTreeMap<SmolStr, Vec<Use>>) -> Self {
-        let mut walk = Walk { defines, found: Vec::new(), entered: HashSet::new(), allowance: 50_000 };
-        walk.follow(main, &Route::default(), 0);
-        let fields: BTreeSet<Vec<String>> = walk.found.iter().map(|(route, _)| route.fields()).collect();
+    pub fn new(main: &[Use], defines: &BTreeMap<SmolStr, Vec<Use>>, helpers: &BTreeMap<SmolStr, Vec<Use>>) -> Self {
+        let mut walk = Walk { defines, helpers, found: Vec::new(), entered: HashSet::new(), followed: 0, helper: None };
+        walk.follow(main, &Argument::Route(Route::default()), 0);
+        let fields: BTreeSet<Vec<String>> = walk.found.iter().map(|found| found.route.fields()).collect();
         let leads_further = |input: &Vec<String>| {
             fields.range::<Vec<String>, _>(input..).nth(1).is_some_and(|next| next.starts_with(input))
         };
-        let (mut reads, mut routes, mut inputs) = (Self::default(), HashSet::new(), HashSet::new());
-        for (route, whole) in &walk.found {
+        let mut reads = Self { followed: walk.followed, ..Self::default() };
+        let mut routes = HashSet::new();
+        let mut inputs = HashSet::new();
+        for Found { route, whole, helper } in &walk.found {
             let input = route.fields();
             reads.everything |= input.is_empty() && (*whole || !route.0.is_empty());
             if !input.is_empty() && (*whole || !leads_further(&input)) && inputs.insert(input.clone()) {
                 reads.inputs.push(input);
             }
             if routes.insert(route) {
-                reads.routes.push(route.clone());
+                reads.routes.push((route.clone(), helper.cloned()));
             }
         }
         reads
@@ -150,42 +160,92 @@ impl Reads {
 
     pub fn routes(&self) -> Vec<Vec<String>> {
         let step = |hop: &Hop| if let Hop::Field(name) = hop { name.to_string() } else { ITEM.to_owned() };
-        self.routes.iter().map(|route| route.0.iter().map(step).collect()).collect()
+        self.routes.iter().map(|(route, _)| route.0.iter().map(step).collect()).collect()
     }
 
     pub fn check(&self, shape: &Shape) -> Vec<Finding> {
         let mut seen = HashSet::new();
-        let findings = self.routes.iter().filter_map(|route| route.check(shape));
+        let findings = self.routes.iter().filter_map(|(route, helper)| {
+            let mut finding = route.check(shape)?;
+            if let Some(helper) = helper {
+                finding.message = format!("{} (in the helper {})", finding.message, quoted(helper));
+            }
+            Some(finding)
+        });
         findings.filter(|finding| seen.insert(finding.message.clone())).take(100).collect()
     }
 }
 
-/// Follows calls into the `define`s, once for each value that they are given.
+struct Found<'a> {
+    route: Route,
+    whole: bool,
+    helper: Option<&'a SmolStr>,
+}
+
+/// Follows calls into the `define`s and helpers, once for each value that they are given.
 struct Walk<'a> {
     defines: &'a BTreeMap<SmolStr, Vec<Use>>,
-    found: Vec<(Route, bool)>,
-    entered: HashSet<(&'a SmolStr, Route)>,
-    /// Recursive `define`s have endless routes. The main body is followed in full whatever is left.
-    allowance: usize,
+    helpers: &'a BTreeMap<SmolStr, Vec<Use>>,
+    found: Vec<Found<'a>>,
+    entered: HashSet<(&'a SmolStr, Argument)>,
+    followed: usize,
+    /// The helper whose body is at hand.
+    helper: Option<&'a SmolStr>,
 }
 
 impl<'a> Walk<'a> {
-    fn follow(&mut self, uses: &'a [Use], start: &Route, depth: usize) {
+    /// Recursion has endless routes. The main body is followed in full whatever is left of this.
+    const MOST_FOLLOWED: usize = 50_000;
+
+    fn follow(&mut self, uses: &'a [Use], dot: &Argument, depth: usize) {
         for used in uses {
-            let (Use::Whole(route) | Use::Passing(route) | Use::Call(_, route)) = used;
-            let Some(route) = start.then(route.0.iter().cloned()) else { continue };
-            let Use::Call(name, _) = used else {
-                self.found.push((route, matches!(used, Use::Whole(_))));
-                continue;
-            };
-            if let Some(body) = self.defines.get(name)
-                && depth < MAX_DEPTH
-                && body.len() <= self.allowance
-                && self.entered.insert((name, route.clone()))
-            {
-                self.allowance -= body.len();
-                self.follow(body, &route, depth + 1);
+            match used {
+                Use::Whole(route) | Use::Passing(route) => {
+                    if let Some(value) = self.resolve(dot, route) {
+                        self.note(value.routes(), matches!(used, Use::Whole(_)));
+                    }
+                }
+                Use::Call(name, Argument::Route(route)) => {
+                    if let Some(argument) = self.resolve(dot, route) {
+                        self.enter(name, &argument, depth);
+                    }
+                }
+                Use::Call(name, Argument::Entries(entries)) => {
+                    let mut resolved = Vec::new();
+                    for (key, route) in entries {
+                        match self.resolve(dot, route) {
+                            Some(Argument::Route(route)) => resolved.push((key.clone(), route)),
+                            Some(nested) => self.note(nested.routes(), true),
+                            None => {}
+                        }
+                    }
+                    self.enter(name, &Argument::Entries(resolved), depth);
+                }
             }
         }
+    }
+
+    /// What cannot be followed further counts as read whole, so that no read goes unseen.
+    fn resolve(&mut self, dot: &Argument, route: &Route) -> Option<Argument> {
+        dot.at(route).map_err(|holders| self.note(holders, true)).ok()
+    }
+
+    fn enter(&mut self, name: &'a SmolStr, argument: &Argument, depth: usize) {
+        let helper = self.helpers.get(name);
+        let Some(body) = helper.or(self.defines.get(name)) else { return };
+        if argument.routes().is_empty() || !self.entered.insert((name, argument.clone())) {
+            return;
+        }
+        if depth >= MAX_DEPTH || self.followed + body.len() > Self::MOST_FOLLOWED {
+            return self.note(argument.routes(), true);
+        }
+        self.followed += body.len();
+        let caller = std::mem::replace(&mut self.helper, helper.map(|_| name));
+        self.follow(body, argument, depth + 1);
+        self.helper = caller;
+    }
+
+    fn note(&mut self, routes: Vec<Route>, whole: bool) {
+        self.found.extend(routes.into_iter().map(|route| Found { route, whole, helper: self.helper }));
     }
 }

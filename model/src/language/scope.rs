@@ -38,7 +38,7 @@ impl Scope {
     }
 }
 
-fn convert(json: &Json) -> Value {
+pub(super) fn convert(json: &Json) -> Value {
     match json {
         Json::Null => Value::Nil,
         Json::Bool(flag) => Value::Bool(*flag),

@@ -1,13 +1,15 @@
 //! One template string.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use gotmpl::Value;
-use gotmpl::parse::{DefineNode, Expr, ListNode, Node, Parser, PipeNode, SmolStr};
+use gotmpl::parse::{DefineNode, Expr, ListNode, Node, Parser, SmolStr};
 
-use super::compile::Compiler;
+use super::compile::{Callable, Compiler, Products};
 use super::expansion::{Marks, Traced};
+use super::helpers::{Helpers, defined_twice};
+use super::output::{Output, Outputs};
 use super::reads::Reads;
 use super::run::Program;
 use super::{Budget, Error, Finding, MAX_SOURCE, Scope, Shape, nesting};
@@ -26,11 +28,13 @@ enum Form {
 #[derive(Debug)]
 struct Actions {
     program: Program,
+    /// The Template's helpers, if it calls any.
+    helpers: Option<Program>,
     /// The same template, if it is only text and fields. Most are, and need no engine.
     pieces: Option<Vec<Piece>>,
     marks: Option<Arc<Marks>>,
     reads: Reads,
-    json: bool,
+    output: Output,
 }
 
 #[derive(Debug)]
@@ -41,42 +45,59 @@ enum Piece {
 
 impl Text {
     pub fn compile(source: &str) -> Result<Self, Error> {
-        Self::build(source, false)
+        Self::compile_with(source, None)
+    }
+
+    pub(crate) fn compile_with(source: &str, helpers: Option<&Helpers>) -> Result<Self, Error> {
+        Self::build(source, helpers, false)
     }
 
     /// Compiles a string that is one action as if that ended in `toJson`, so that its value keeps its type. A missing
     /// value is still an error.
-    pub(super) fn compile_keeping_type(source: &str) -> Result<Self, Error> {
-        Self::build(source, true)
+    pub(super) fn compile_keeping_type(source: &str, helpers: Option<&Helpers>) -> Result<Self, Error> {
+        Self::build(source, helpers, true)
     }
 
-    fn build(source: &str, keep_type: bool) -> Result<Self, Error> {
-        if source.len() > MAX_SOURCE {
-            return Err(Error::plain("the template string passes the limit of 64 KiB; shorten or split it"));
-        }
-        if !source.contains("{{") {
+    fn build(source: &str, helpers: Option<&Helpers>, keep_type: bool) -> Result<Self, Error> {
+        static NO_HELPERS: LazyLock<Helpers> = LazyLock::new(Helpers::default);
+        if source.len() <= MAX_SOURCE && !source.contains("{{") {
             return Ok(Self(Form::Literal(source.to_owned())));
         }
-        nesting::check(source)?;
-        let (mut main, defines) = Parser::new(source, "{{", "}}")?.parse()?;
-        let mut pieces = main.nodes.iter().map(Piece::of).collect();
-        let mut json = is_one_to_json(&main);
-        let keep_type = keep_type && !json && is_one_action(&main);
-        let mut defines = by_name(defines)?;
+        let helpers = helpers.unwrap_or(&NO_HELPERS);
+        let (mut main, mut defines) = parse(source)?;
         let names: BTreeSet<SmolStr> = defines.keys().cloned().collect();
-        let mut marks = Marks::default();
-        let uses = Compiler::body(&mut main, &names, &mut marks)?;
+        if let Some(name) = names.intersection(&helpers.names).next() {
+            return Err(defined_twice(name));
+        }
+        let mut pieces = main.nodes.iter().map(Piece::of).collect();
+        let mut output = Outputs::new(&defines, &helpers.outputs).of_list(&main);
+        let keep_type = keep_type && output == Output::Text && is_one_action(&main);
+
+        let callable = Callable { defines: &names, helpers: &helpers.names };
+        let mut products = Products::default();
+        let uses = Compiler::body(&mut main, callable, &mut products)?;
         if keep_type {
             Compiler::print_as_json(&mut main);
             pieces = None;
-            json = true;
+            output = Output::PlainJson;
         }
         let mut uses_in_defines = BTreeMap::new();
         for (name, body) in &mut defines {
-            uses_in_defines.insert(name.clone(), Compiler::body(body, &names, &mut marks)?);
+            uses_in_defines.insert(name.clone(), Compiler::body(body, callable, &mut products)?);
         }
-        let (program, reads) = (Program::new(main, defines), Reads::new(&uses, &uses_in_defines));
-        Ok(Self(Form::Actions(Arc::new(Actions { program, pieces, marks: marks.if_needed(), reads, json }))))
+        let reads = Reads::new(&uses, &uses_in_defines, &helpers.uses);
+
+        let Products { mut marks, calls } = products;
+        let mut called_helpers = None;
+        if calls.iter().any(|call| call.is_helper) {
+            helpers.count_followed(reads.followed)?;
+            marks.add_helpers(&helpers.marks);
+            called_helpers.clone_from(&helpers.program);
+        }
+        defines.insert(Program::MAIN.into(), main);
+        let program = Program::new(defines, calls);
+        let actions = Actions { program, helpers: called_helpers, pieces, marks: marks.if_needed(), reads, output };
+        Ok(Self(Form::Actions(Arc::new(actions))))
     }
 
     /// The text, if there is no action in it.
@@ -89,7 +110,12 @@ impl Text {
 
     /// Whether it is one `toJson` action, with at most white space around it.
     pub fn is_json(&self) -> bool {
-        self.actions().is_some_and(|actions| actions.json)
+        self.actions().is_some_and(|actions| actions.output == Output::PlainJson)
+    }
+
+    /// Whether its only output is one `toJson` action, perhaps after loops or in a branch. It may so print nothing.
+    pub(crate) fn builds_json(&self) -> bool {
+        self.actions().is_some_and(|actions| matches!(actions.output, Output::PlainJson | Output::Json))
     }
 
     /// The paths that it may read in any branch, in source order, such as `["Variables", "workers"]`.
@@ -132,7 +158,7 @@ impl Text {
             Form::Actions(actions) => {
                 let marks = actions.marks.as_ref().filter(|_| with_shadow);
                 let joined = actions.pieces.as_deref().and_then(|pieces| join(pieces, scope, budget, marks));
-                joined.map_or_else(|| actions.program.run(scope, budget, marks), Ok)
+                joined.map_or_else(|| actions.program.run(actions.helpers.as_ref(), scope, budget, marks), Ok)
             }
         }
     }
@@ -187,6 +213,16 @@ fn join(pieces: &[Piece], scope: &Scope, budget: &mut Budget, marks: Option<&Arc
     Some(output)
 }
 
+/// The main body of a source, and its `define`s by name.
+pub(super) fn parse(source: &str) -> Result<(ListNode, BTreeMap<SmolStr, ListNode>), Error> {
+    if source.len() > MAX_SOURCE {
+        return Err(Error::plain("the template string passes the limit of 64 KiB; shorten or split it"));
+    }
+    nesting::check(source)?;
+    let (main, defines) = Parser::new(source, "{{", "}}")?.parse()?;
+    Ok((main, by_name(defines)?))
+}
+
 /// As in Go, an empty `define` gives way to another of its name.
 fn by_name(defines: Vec<DefineNode>) -> Result<BTreeMap<SmolStr, ListNode>, Error> {
     let mut bodies: BTreeMap<SmolStr, ListNode> = BTreeMap::new();
@@ -209,20 +245,4 @@ fn is_one_action(main: &ListNode) -> bool {
         _ => true,
     });
     matches!((printing.next(), printing.next()), (Some(Node::Action(_)), None))
-}
-
-fn is_one_to_json(main: &ListNode) -> bool {
-    fn ends_in_to_json(pipe: &PipeNode) -> bool {
-        match pipe.commands.last().map(|command| command.args.as_slice()) {
-            Some([Expr::Identifier(_, name), ..]) => name == "toJson",
-            Some([Expr::Pipe(_, inner)]) => ends_in_to_json(inner),
-            _ => false,
-        }
-    }
-    let mut printing = main.nodes.iter().filter(|node| match node {
-        Node::Text(text) => !text.text.trim_ascii().is_empty(),
-        Node::Action(action) => action.pipe.decl.is_empty(),
-        _ => true,
-    });
-    matches!((printing.next(), printing.next()), (Some(Node::Action(action)), None) if ends_in_to_json(&action.pipe))
 }

@@ -50,7 +50,7 @@ impl Template {
         container.as_object_mut()?.retain(|_, value| !value.is_null());
         container["name"] = "hook".into();
         container.as_object_mut()?.entry("image").or_insert("unused".into());
-        match Pod::compile(&json!({"containers": [container]}), &at, &compiler.shape) {
+        match Pod::compile_for(None, &json!({"containers": [container]}), &at, compiler.environment()) {
             Ok(container) => {
                 container.texts().for_each(|text| compiler.note_reads(&at, text));
                 Some(Self { declared: hook.clone(), condition, container })

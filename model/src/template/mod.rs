@@ -91,6 +91,7 @@ impl CompiledTemplate {
             };
         }
         let mut compiler = Compiler::new(Shape::Fields(BTreeMap::new()), check_identity(&template));
+        compiler.compile_helpers(&spec.helpers);
         let body = match (&spec.runtime, &spec.release) {
             (_, None) if spec.is_for_components() => {
                 CompiledRuntime::compile(spec, schemas, &mut compiler).map(Box::new).map(Body::Runtime)

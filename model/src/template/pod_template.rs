@@ -39,14 +39,15 @@ impl Template {
             Some(Lookup::Served(pod)) if Pod::needs_cluster_schema(&runtime.pod) => pod.object.field("spec"),
             _ => None,
         };
-        let spec = match Pod::compile_for(in_cluster.map(Arc::as_ref), &runtime.pod, &at.field("pod"), &compiler.shape)
-        {
-            Ok(spec) => spec,
-            Err(problems) => {
-                compiler.problems.extend(problems);
-                return None;
-            }
-        };
+        let spec =
+            match Pod::compile_for(in_cluster.map(Arc::as_ref), &runtime.pod, &at.field("pod"), compiler.environment())
+            {
+                Ok(spec) => spec,
+                Err(problems) => {
+                    compiler.problems.extend(problems);
+                    return None;
+                }
+            };
         spec.texts().for_each(|text| compiler.note_reads(&at.field("pod"), text));
         Some(Self { spec, labels, annotations })
     }

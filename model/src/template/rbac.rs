@@ -6,7 +6,7 @@ use super::{resources::kind_of, variables};
 use crate::{
     Path, Problems,
     api::{ResourceTemplate, TemplateSpec, Variable, VariableType},
-    field::Field,
+    field::{Compiler, Field},
     labels,
     language::{Text, Tree},
     monitors::Entries,
@@ -38,7 +38,7 @@ fn is_stackgates(role: &str) -> bool {
 
 /// Whether a binding is meant for a role that the same Template makes. Planning then holds it to that, or a Component
 /// named `admin` could be bound to the cluster's role of that name.
-pub(crate) fn binds_own_role(spec: &TemplateSpec, binding: &Value) -> bool {
+pub(crate) fn binds_own_role(spec: &TemplateSpec, binding: &Value, compiler: &Compiler) -> bool {
     let role = &binding["roleRef"];
     let Some(name) = role["name"].as_str() else { return false };
     let is_derived =
@@ -47,7 +47,7 @@ pub(crate) fn binds_own_role(spec: &TemplateSpec, binding: &Value) -> bool {
         kind_of(&other.object).is_ok_and(|kind| kind.group == GROUP && role["kind"] == kind.kind)
             && other.object["metadata"]["name"] == name
     };
-    Text::compile(name).is_ok_and(is_derived) || spec.resources.iter().any(has_that_name)
+    compiler.text(name).is_ok_and(is_derived) || spec.resources.iter().any(has_that_name)
 }
 
 /// Refuses each input of `rules`, `roleRef` and `subjects` that a tenant is free to choose.

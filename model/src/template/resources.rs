@@ -184,7 +184,7 @@ impl Declared<'_> {
             source.condition.as_ref().map(|text| compiler.field(at.field("condition"), &text.0, field::flag));
         let mut object = source.object.clone();
         let object_name = self.take_name(&mut object, compiler);
-        let tree = Tree::compile(&object, &schema.object, &at.field("object"), &compiler.shape, "the object's");
+        let tree = Tree::compile(&object, &schema.object, &at.field("object"), compiler.environment(), "the object's");
         let ready_when = source.ready_when.as_ref().map(|text| {
             compiler.offer("Object", Some(self.live_shape()));
             compiler.field(at.field("readyWhen"), &text.0, field::flag)
@@ -199,7 +199,7 @@ impl Declared<'_> {
         let mut binds_own_role = false;
         if kind.group == rbac::GROUP {
             rbac::check_inputs(spec, source, at, &tree, for_each.as_ref(), &mut compiler.problems);
-            binds_own_role = rbac::binds_own_role(spec, &source.object);
+            binds_own_role = rbac::binds_own_role(spec, &source.object, compiler);
         }
         Some(Resource {
             name: source.name.clone(),

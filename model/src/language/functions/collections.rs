@@ -57,7 +57,7 @@ fn out_of_range(call: &Call) -> Error {
     Error::plain(format!("{} was given a position that is out of range; test with len first", call.name))
 }
 
-fn joined(call: &mut Call, parts: &[&[Value]]) -> Outcome {
+pub fn joined(call: &mut Call, parts: &[&[Value]]) -> Outcome {
     call.budget.items(parts.iter().map(|part| part.len()).sum())?;
     let list = Value::List(parts.iter().copied().flatten().cloned().collect());
     call.budget.walk(&list)?;
@@ -90,7 +90,7 @@ pub fn has(call: &mut Call) -> Outcome {
     Ok(Value::Bool(found))
 }
 
-fn same(left: &Value, right: &Value, budget: &mut Budget) -> bool {
+pub fn same(left: &Value, right: &Value, budget: &mut Budget) -> bool {
     fn same_text(left: &str, right: &str, budget: &mut Budget) -> bool {
         left.len() == right.len() && budget.bytes(left.len()).is_ok() && left == right
     }

@@ -2,14 +2,24 @@
 //!
 //! Go's built-ins are here too, since `gotmpl`'s own count nothing and put values into their errors.
 
+mod case;
 mod collections;
 mod conditions;
+mod decode;
+mod floats;
 mod json;
+mod lists;
 mod logic;
+mod maps;
 mod numbers;
+mod paths;
 mod print;
 mod printf;
+mod regexes;
+mod sprig;
 mod strings;
+mod types;
+mod versions;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -53,7 +63,14 @@ const fn text(name: &'static str, fewest: usize, most: usize, body: Body) -> Fun
 
 pub(super) const PRINT: Function = text("print", 0, MANY, print::print);
 
-pub(super) static ALL: &[Function] = &[
+/// Puts a value into a map at a path of keys. Compiling adds it where `set` changes a part of a variable.
+pub(super) const PUT: Function = lenient("set", 3, MANY, maps::put);
+
+pub(super) fn all() -> impl Iterator<Item = &'static Function> {
+    CORE.iter().chain(sprig::FUNCTIONS)
+}
+
+static CORE: &[Function] = &[
     lenient("and", 1, MANY, logic::short_circuit),
     lenient("or", 1, MANY, logic::short_circuit),
     lenient("not", 1, 1, logic::empty),

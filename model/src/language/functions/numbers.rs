@@ -33,6 +33,13 @@ pub fn cast(call: &mut Call, position: usize) -> Result<i64, Error> {
     })
 }
 
+/// Reads text in one base. As in Helm, what is no number counts as zero.
+pub fn in_base(call: &mut Call, radix: u32) -> Outcome {
+    let text = super::print::plain(call.value(0), call.budget)?;
+    call.budget.bytes(text.len())?;
+    Ok(Value::Int(i64::from_str_radix(&text, radix).unwrap_or(0)))
+}
+
 /// An integer as Go writes them, which may end in `.0`.
 fn parse(text: &str) -> Option<i64> {
     let text = match text.split_once('.') {

@@ -9,7 +9,7 @@ pub(crate) use newer_fields::NewerFields;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::tree::{Failure, Tree, Type};
+use super::tree::{Environment, Failure, Tree, Type};
 use super::{Budget, Scope, Shape, Text};
 use crate::problem::{Path, Problem, Problems};
 
@@ -51,16 +51,21 @@ pub struct Pod {
 impl Pod {
     /// Fails if there is an error. The warnings of the static check are then among the problems.
     pub fn compile(pod: &Json, at: &Path, shape: &Shape) -> Result<Self, Problems> {
-        Self::compile_for(None, pod, at, shape)
+        Self::compile_for(None, pod, at, shape.into())
     }
 
     /// Also accepts the fields of `cluster`, which is a cluster's own type of a PodSpec.
-    pub(crate) fn compile_for(cluster: Option<&Type>, pod: &Json, at: &Path, shape: &Shape) -> Result<Self, Problems> {
+    pub(crate) fn compile_for(
+        cluster: Option<&Type>,
+        pod: &Json,
+        at: &Path,
+        environment: Environment<'_>,
+    ) -> Result<Self, Problems> {
         let mut of = POD.clone();
         if let Some(cluster) = cluster {
             Arc::make_mut(&mut of).extend(cluster);
         }
-        let compiled = Tree::compile(pod, &of, at, shape, "the pod's");
+        let compiled = Tree::compile(pod, &of, at, environment, "the pod's");
         let containers = &pod["containers"];
         let lacks_containers = (pod.is_null() || pod.is_object())
             && (containers.is_null() || containers.as_array().is_some_and(|all| all.iter().all(Json::is_null)));

@@ -118,6 +118,11 @@ fn no_string_on_the_way_outgrows_the_output() {
         "toJson $l",
         "toYaml $l",
         "quote $l",
+        "toPrettyJson $l",
+        "cat $l",
+        r#"repeat 9000000000 "a""#,
+        r#"wrapWith 1 $s (repeat 20 "a")"#,
+        r#"regexReplaceAll "" "aaaaaaaaaaaaaaaaaaaa" $s"#,
         r#"printf "%s" $l"#,
     ] {
         assert_past(OUTPUT, &format!("{big}{{{{ $_ := {action} }}}}"));
@@ -141,9 +146,23 @@ fn work_that_prints_nothing_counts_as_steps() {
         r#"{{ $_ := splitList "" (indent 500000 "") }}"#,
         r#"{{ define "d" }}{{ if . }}{{ template "d" sub1 . }}{{ template "d" sub1 . }}{{ end }}{{ end }}{{ template "d" 30 }}"#,
         &many_operands,
+        "{{ $_ := until 9000000000 }}",
+        "{{ $_ := seq 9000000000 }}",
+        "{{ $_ := uniq (until 9999) }}",
+        "{{ $v := dict }}{{ range 9999 }}{{ $_ := set $v (print .) 1 }}{{ end }}",
+        r#"{{ $v := dict }}{{ range 60 }}{{ $v = set (dict "a" $v) "b" $v }}{{ end }}"#,
+        r#"{{ range 9999 }}{{ $_ := regexMatch "a{999}" "a" }}{{ end }}"#,
+        r#"{{ $_ := regexFindAll ".*[^A]|A" (repeat 100000 "A") -1 }}"#,
+        r#"{{ $s := indent 500000 "" }}{{ range 9999 }}{{ $_ := fromYaml $s }}{{ end }}"#,
     ] {
         assert_past(STEPS, source);
     }
+}
+
+#[test]
+fn aliases_in_yaml_cannot_multiply_a_value() {
+    let bomb = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(90));
+    assert!(refusal("{{ fromYaml .V | len }}", json!({"V": bomb})).contains("too large"));
 }
 
 #[test]

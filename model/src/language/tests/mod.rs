@@ -1,6 +1,7 @@
 //! The language through its public API. `tests/cluster/helm.rs` holds the meanings of its functions against Helm.
 
 mod expansion;
+mod helpers;
 mod limits;
 mod pod;
 mod reads;
@@ -49,6 +50,10 @@ fn every_type_can_be_shared_between_threads() {
 #[test]
 fn the_manual_names_every_function() {
     let manual = include_str!("../../../../docs/template-language.md");
-    let named = |name: &&str| manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name} "));
+    // The manual says once that `mustFirst` is `first`.
+    let named = |name: &&str| {
+        let name = name.strip_prefix("must").map_or((*name).to_owned(), |rest| rest[..1].to_lowercase() + &rest[1..]);
+        manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{name} "))
+    };
     assert_eq!(function_names().filter(|name| !named(name)).collect::<Vec<_>>(), [""; 0]);
 }

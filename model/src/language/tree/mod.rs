@@ -12,7 +12,7 @@ use serde_json::{Map, Value as Json};
 use self::fields::REQUIRED;
 pub(crate) use self::openapi::Schema;
 pub(crate) use self::types::{PLACEHOLDER, Type};
-use super::{Budget, Error, MAX_OUTPUT, Scope, Shape, Text};
+use super::{Budget, Error, Helpers, MAX_OUTPUT, Scope, Shape, Text};
 use crate::problem::{Cause, Path, Problem, Problems};
 
 /// Bounds the failures of one render, whatever a value holds.
@@ -25,6 +25,19 @@ pub(crate) struct Tree {
     at: Path,
     /// The output that needs no rendering.
     fixed_bytes: usize,
+}
+
+/// What the strings of a tree may read and call.
+#[derive(Clone, Copy)]
+pub(crate) struct Environment<'a> {
+    pub shape: &'a Shape,
+    pub helpers: Option<&'a Helpers>,
+}
+
+impl<'a> From<&'a Shape> for Environment<'a> {
+    fn from(shape: &'a Shape) -> Self {
+        Self { shape, helpers: None }
+    }
 }
 
 /// A field that could not be rendered.
@@ -59,13 +72,24 @@ struct Slot {
 impl Tree {
     /// Fails if there is an error. The warnings of the static check are then among the problems.
     /// `whose` names the whole in a message, as in "the pod's".
-    pub fn compile(value: &Json, of: &Arc<Type>, at: &Path, shape: &Shape, whose: &str) -> Result<Self, Problems> {
+    pub fn compile<'a>(
+        value: &Json,
+        of: &Arc<Type>,
+        at: &Path,
+        environment: impl Into<Environment<'a>>,
+        whose: &str,
+    ) -> Result<Self, Problems> {
         // Compiled text takes many times the memory of its source.
         if text_bytes(value) > MAX_OUTPUT {
             let message = format!("{whose} text passes the limit of 1 MiB; shorten it");
             return Err(Problem::new(Cause::Invalid, at, message).into());
         }
-        let mut builder = Builder { shape, slots: Vec::new(), fixed_bytes: 0, problems: Problems::default() };
+        let mut builder = Builder {
+            environment: environment.into(),
+            slots: Vec::new(),
+            fixed_bytes: 0,
+            problems: Problems::default(),
+        };
         match builder.node(value, of, at, true) {
             Some(root) if !builder.problems.refuses() => {
                 Ok(Self { root, slots: builder.slots, at: at.clone(), fixed_bytes: builder.fixed_bytes })
@@ -112,7 +136,7 @@ fn text_bytes(value: &Json) -> usize {
 }
 
 struct Builder<'a> {
-    shape: &'a Shape,
+    environment: Environment<'a>,
     slots: Vec<Slot>,
     fixed_bytes: usize,
     problems: Problems,
@@ -121,12 +145,12 @@ struct Builder<'a> {
 impl Builder<'_> {
     /// Gives nothing for null, and for a mistake.
     fn node(&mut self, value: &Json, of: &Arc<Type>, path: &Path, required: bool) -> Option<Node> {
-        let compile = if **of == Type::Any { Text::compile_keeping_type } else { Text::compile };
+        let compile = if **of == Type::Any { Text::compile_keeping_type } else { Text::compile_with };
         let fixed = match (&**of, value) {
             // Where there is no schema null may mean something, as it removes a default from a chart's values.
             (Type::Any, Json::Null) => Ok(Json::Null),
             (_, Json::Null) => return None,
-            (_, Json::String(source)) => match compile(source) {
+            (_, Json::String(source)) => match compile(source, self.environment.helpers) {
                 Ok(text) if text.literal().is_none() => {
                     return self.slot(Slot { text, of: of.clone(), path: path.clone(), required });
                 }
@@ -166,14 +190,14 @@ impl Builder<'_> {
     }
 
     fn slot(&mut self, slot: Slot) -> Option<Node> {
-        for finding in slot.text.check(self.shape) {
+        for finding in slot.text.check(self.environment.shape) {
             if finding.warning {
                 self.problems.notice(&slot.path, finding.message);
             } else {
                 self.problems.invalid(&slot.path, finding.message);
             }
         }
-        if !slot.of.is_scalar() && !slot.text.is_json() {
+        if !slot.of.is_scalar() && !slot.text.builds_json() {
             let fix = "write it out, or fill it with one toJson action";
             self.problems.invalid(&slot.path, format!("this field takes {}, not a string; {fix}", slot.of.name()));
             return None;
@@ -214,11 +238,15 @@ impl Render<'_> {
         let rendered = slot.text.trace(self.scope, self.budget, may_expand)?;
         let stays_text = slot.of.is_string() && rendered.text.trim_start().starts_with(['[', '{']);
         let mut refuse = |path, message| self.fail(slot, path, message, None);
-        if !slot.text.is_json() || stays_text {
+        // In a field that takes text, what a branch or a loop prints is text, even if it comes from `toJson`.
+        let takes_text = slot.of.is_scalar() && *slot.of != Type::Any;
+        let is_value = if takes_text { slot.text.is_json() } else { slot.text.builds_json() };
+        if !is_value || stays_text {
             let value = slot.of.read_rendered(rendered.text, rendered.shadow.as_deref());
             return Ok(value.map_err(|message| refuse(slot.path.clone(), message)).ok());
         }
-        let value = serde_json::from_str(&rendered.text).map_err(|_| Error::plain("toJson gave no valid JSON"))?;
+        let json = if rendered.text.trim().is_empty() { "null" } else { &rendered.text };
+        let value = serde_json::from_str(json).map_err(|_| Error::plain("toJson gave no valid JSON"))?;
         let shadow = rendered.shadow.and_then(|shadow| serde_json::from_str(&shadow).ok()).unwrap_or_default();
         let filled = slot.of.fill(value, &shadow, &slot.path, &mut refuse);
         if filled.is_none() && slot.required {

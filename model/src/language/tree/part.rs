@@ -23,6 +23,7 @@ fn without_unreadable(node: &Node, slots: &[Slot], can_read: &dyn Fn(&[Vec<Strin
         _ => Node::Fixed(json!({})),
     };
     match node {
+        Node::Slot(index) if slots[*index].text.reads_everything() => None,
         Node::Slot(index) if !can_read(slots[*index].text.inputs()) => None,
         Node::Slot(_) | Node::Fixed(_) => Some(node.clone()),
         Node::List(items) => {
