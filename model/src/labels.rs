@@ -79,7 +79,7 @@ pub(crate) const ROLLOUT_STATE: &str = "stackgate.dev/rollout-state";
 /// On a Component: its turn in the last staged rollout of its Template, and of its VersionSet.
 pub const TEMPLATE_ROLLOUT: &str = "stackgate.dev/template-rollout";
 pub const VERSION_SET_ROLLOUT: &str = "stackgate.dev/version-set-rollout";
-/// On a VersionSetRevision: the name of its VersionSet.
+/// On a `VersionSetRevision`: the name of its VersionSet.
 pub(crate) const VERSION_SET: &str = "stackgate.dev/version-set";
 /// Copied from a Template or VersionSet to its revision, as Kubernetes does for a Deployment.
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";

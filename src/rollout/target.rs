@@ -26,7 +26,7 @@ pub struct Target {
     pub connection: Connection,
 }
 
-/// A TemplateRevision or VersionSetRevision.
+/// A `TemplateRevision` or `VersionSetRevision`.
 #[derive(Deserialize)]
 pub struct Revision {
     #[serde(alias = "versionSet")]

@@ -9,13 +9,13 @@ use crate::installation::shared;
 /// Writes a line for each request: what the server has answered, or that it has not.
 fn client(cluster: &Cluster, url: &str) -> String {
     let request = format!("timeout 5 wget -qO- {url}/config.yaml || echo FAILED");
-    let requests = format!("while true; do {request}; usleep 50000; done >>/tmp/answers");
-    template(cluster, "client", &format!("({requests}) & {}", serve("/tmp")), &json!({}))
+    let requests = format!("while true; do {request}; usleep 50000; done >>/www/answers");
+    template(cluster, "client", &format!("mkdir /www; ({requests}) & {}", serve("/www")), &json!({}))
 }
 
 /// Waits until the client's last answer has this greeting, and returns all answers.
 fn wait_for_answer(ns: &Cluster, greeting: &str) -> String {
-    let answers = || exec(ns, "client", "cat /tmp/answers");
+    let answers = || exec(ns, "client", "cat /www/answers");
     eventually(greeting, answers, |answers| answers.lines().last().is_some_and(|line| line.contains(greeting)))
 }
 
@@ -24,7 +24,7 @@ fn a_client_of_the_canary_sees_no_failed_request_in_a_bad_rollout_or_the_good_on
     let cluster = shared();
     let ns = cluster.namespace("rollout");
     // An old pod serves on until the node has stopped sending requests to it. Its files are its own, as in an image.
-    let script = "cp /etc/web/config.yaml /tmp; trap 'sleep 3; exit' TERM; httpd -f -p 8080 -h /tmp & wait";
+    let script = "mkdir /www; cp /etc/web/config.yaml /www; trap 'sleep 3; exit' TERM; httpd -f -p 8080 -h /www & wait";
     let waves = json!([{"name": "canary", "selector": {"tier": "canary"}}]);
     let spec = json!({
         "config": {"mountPath": "/etc/web", "defaults": {"greeting": "first"}},

@@ -42,7 +42,7 @@ pub enum CachedObject {
         component: Option<Arc<Id>>,
         ready: bool,
     },
-    /// A TemplateRevision or VersionSetRevision.
+    /// A `TemplateRevision` or `VersionSetRevision`.
     Revision(Arc<StoredRevision>),
 }
 

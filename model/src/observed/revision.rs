@@ -19,7 +19,7 @@ use crate::{
 /// An object's name has at most 253 characters, and a revision's ends in a dash and up to ten digits.
 const LONGEST_PREFIX: usize = 242;
 
-/// A TemplateRevision or VersionSetRevision. Most are never run again, so each stays text until a Component needs it.
+/// A `TemplateRevision` or `VersionSetRevision`. Most never run again, so each stays text until it is needed.
 #[derive(Clone, Debug)]
 pub struct StoredRevision {
     /// The Template or VersionSet.

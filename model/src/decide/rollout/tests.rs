@@ -59,7 +59,7 @@ impl Simulation {
         let is_percentage = rng.bool();
         let max_in_flight = if is_percentage { rng.usize(1..=100) } else { rng.usize(1..4) };
         let soak = rng.i64(0..3) * 30;
-        let max_failures = if rng.u8(..4) == 0 { 1 } else { 0 };
+        let max_failures = usize::from(rng.u8(..4) == 0);
         let rollout = json!({
             "waves": waves,
             "maxInFlight": if is_percentage { json!(format!("{max_in_flight}%")) } else { json!(max_in_flight) },
