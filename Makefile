@@ -6,7 +6,7 @@ export RUST_TEST_THREADS
 
 TARGET = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
-.PHONY: image manifests test-configs test-e2e test-install test-kind test-node test-pure
+.PHONY: image manifests test-configs test-e2e test-editor test-install test-kind test-node test-pure
 .PHONY: baseline bench build cert-manager-types demo fuzz lint semver soak test
 
 build:
@@ -25,6 +25,10 @@ test-pure:
 # Needs promtool, actionlint and kustomize, or apt-get and micromamba to fetch them.
 test-configs:
 	scripts/check-configs
+
+# Needs npm, which fetches yaml-language-server.
+test-editor:
+	cargo test --workspace --locked --test editor
 
 # The upgrade test would build this itself, but then the compiler would slow down the tests beside it.
 baseline:

@@ -1,5 +1,8 @@
-//! `stackgate explain`: a Template's inputs as comments, and then a Component to start from.
+//! `stackgate explain`: a Template's inputs as comments, and then a Component to start from. Or the inputs of
+//! all Templates, as a JSON Schema.
 
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,17 +12,25 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use serde_json::json;
 use stackgate_model::api::{API_VERSION, Stored, Template, TemplateSpec};
 use stackgate_model::explain::{Input, Starter, headline, sections};
-use stackgate_model::syntax;
+use stackgate_model::observed::{Install, Query};
 use stackgate_model::wording::{clip, suggest};
+use stackgate_model::{Kind, Observed, Snapshot, json_schema, syntax};
 
+use crate::check::{self, InputArgs, Report};
 use crate::connection::{Connection, explain, status_code};
+use crate::fetch::{Fetcher, Filter};
 use crate::files;
-use crate::output::{columns, one_line, print};
+use crate::output::{columns, one_line, print, wants_colour};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Template's name
-    template: String,
+    /// The Template's name. A JSON Schema needs none, and then covers all
+    #[arg(required_unless_present = "output", required_if_eq("output", "text"))]
+    template: Option<String>,
+
+    /// For people, or for editors [default: text]
+    #[arg(short, long, value_enum, value_name = "FORMAT")]
+    output: Option<Format>,
 
     /// Look in these files or folders, rather than in the cluster
     #[arg(short, long, value_name = "PATH")]
@@ -29,8 +40,72 @@ pub struct Args {
     connection: Connection,
 }
 
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Text,
+    Jsonschema,
+}
+
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let name = &args.template;
+    match (&args.template, args.output) {
+        (Some(name), None | Some(Format::Text)) => print_inputs(name, &args).await,
+        _ => print_schema(&args).await,
+    }
+}
+
+async fn print_schema(args: &Args) -> Result<ExitCode> {
+    let mut snapshot = Snapshot::default();
+    if args.filename.is_empty() {
+        let fetcher = Fetcher::connect(&args.connection).await?;
+        for (id, json) in fetcher.within(Kind::Template, &BTreeSet::new(), Filter::default()).await? {
+            snapshot.read(id, &json)?;
+        }
+        if !fetcher.unseen().is_empty() {
+            bail!("you may not list Templates; ask for that right, or give their files with -f");
+        }
+    } else {
+        let input = check::Input::load(&input_args(args))?;
+        // A Component's mistakes are what the schema is wanted for.
+        let mut faults = check::diagnose(&input)?;
+        faults.retain(|fault| {
+            fault.is_error() && fault.object.as_ref().is_none_or(|key| key.kind == Kind::Template.name())
+        });
+        if !faults.is_empty() {
+            write!(io::stderr(), "{}", Report::new(&input, faults, Vec::new()).problems(wants_colour(&io::stderr())))?;
+            return Ok(ExitCode::FAILURE);
+        }
+        snapshot = input.snapshot;
+    }
+
+    let mut ids = snapshot.find(&Query::All(Kind::Template));
+    if let Some(name) = &args.template {
+        let fix = suggest(name, ids.iter().map(|id| &*id.name));
+        ids.retain(|id| *id.name == **name);
+        if ids.is_empty() {
+            bail!("found no Template {name:?}; {fix}");
+        }
+    } else if ids.is_empty() {
+        writeln!(io::stderr(), "warning: found no Template, so the schema takes any variables and config")?;
+    }
+    let compiled: Vec<_> = ids.iter().filter_map(|id| (&snapshot as &dyn Observed).template(&id.name)).collect();
+    let templates: Vec<&Template> = compiled.iter().map(|compiled| &compiled.template).collect();
+    print(&(serde_json::to_string_pretty(&json_schema::for_editors(&templates))? + "\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// No Template's inputs depend on a namespace or on how Stackgate is installed.
+fn input_args(args: &Args) -> InputArgs {
+    let Install { namespace, host_path_root } = Install::default();
+    InputArgs {
+        paths: args.filename.clone(),
+        namespace: Some("default".to_owned()),
+        stackgate_namespace: namespace,
+        host_path_root,
+        connection: Connection::default(),
+    }
+}
+
+async fn print_inputs(name: &str, args: &Args) -> Result<ExitCode> {
     syntax::subdomain(name).map_err(|why| anyhow!("no Template can have this name: {why}"))?;
     let json = if args.filename.is_empty() {
         in_cluster(name, &args.connection).await?

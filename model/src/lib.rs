@@ -17,6 +17,7 @@ pub mod explain;
 pub mod field;
 pub mod import;
 mod inventory;
+pub mod json_schema;
 mod kind;
 pub mod labels;
 pub mod language;

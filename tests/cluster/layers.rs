@@ -13,8 +13,8 @@ const BINARY: Layers = &[
     &["files", "install", "output", "progress", "proxy"],
     &["cache", "connection"],
     &["fetch"],
-    &["check", "controller", "explain", "manifests", "schemas", "status"],
-    &["import", "render", "rollout", "serve"],
+    &["check", "controller", "manifests", "schemas", "status"],
+    &["explain", "import", "render", "rollout", "serve"],
     &["diff"],
     &["cli"],
 ];
@@ -34,7 +34,7 @@ const MODEL: Layers = &[
     &["decide"],
     &["checks"],
     &["admission"],
-    &["diff", "explain", "import", "overview"],
+    &["diff", "explain", "import", "json_schema", "overview"],
 ];
 
 /// The modules that stand outside the layers. `compat` holds former names, which each module exports where they used

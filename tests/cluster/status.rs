@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stackgate_harness::{Cluster, ControlPlane, Output, eventually, unique};
 
+use crate::fixtures::Web;
 use crate::{STACKGATE, shared};
 
 fn stackgate(cluster: &Cluster, args: &[&str]) -> Output {
@@ -161,4 +162,24 @@ spec:
 
     let slip = stackgate(&ns, &["explain", &format!("{name}x")]);
     assert!(slip.code == Some(2) && slip.stderr.contains(&format!("did you mean {name:?}?")), "{slip}");
+}
+
+#[test]
+fn the_json_schema_is_the_same_from_the_cluster_and_from_files() {
+    let ns = shared().namespace("schema");
+    let web = Web::applied(&ns, "{config: {secret: true, defaults: {password: marker}}}");
+    let explain = |args: &[&str], stdin: &str| {
+        Output::of(ns.as_user("anyone").command(STACKGATE).args(["explain", "-o=jsonschema"]).args(args), stdin)
+    };
+    let from_files = explain(&["-f", "-"], &web.template("{}")).succeeded().stdout;
+    assert_eq!(explain(&[&web.name], "").succeeded().stdout, from_files);
+    assert!(explain(&[], "").succeeded().stdout.contains(&web.name));
+
+    let schema: Value = serde_json::from_str(&from_files).unwrap();
+    let inputs = &schema["definitions"]["Component"]["properties"]["spec"]["allOf"][0]["then"]["properties"];
+    assert_eq!(inputs["variables"]["properties"]["workers"]["maximum"], 64);
+    assert!(inputs["config"]["properties"]["password"].is_object() && !from_files.contains("marker"));
+
+    let broken = explain(&["-f", "-"], &web.template("{variables: {workers: {default: 99}}}"));
+    assert!(broken.code == Some(1) && broken.stdout.is_empty() && broken.stderr.contains("<stdin>:1:"), "{broken}");
 }
