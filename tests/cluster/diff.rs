@@ -290,6 +290,11 @@ fn what_admission_would_refuse_exits_with_2_and_says_why() {
     assert!(!output.stdout.contains("Deletes"), "{output}");
     ns.apply(&immutable, &[]).denied("spec", "podManagementPolicy");
 
+    let probe = "{name: web, image: web, readinessProbe: {httpGet: {port: '{{ .Name }}'}}}";
+    let mistaken = web.template(&format!("{{runtime: {{pod: {{containers: [{probe}]}}}}}}"));
+    expect(diff(&ns, &mistaken, &[]), 2, &["would break", "readinessProbe"]);
+    ns.apply(&mistaken, &[]).denied("spec", "readinessProbe");
+
     let tighter = web.template("{variables: {workers: {maximum: 4}}}");
     expect(diff(&ns, &tighter, &[]), 2, &[&format!("{ns}/web: would break: spec.variables.workers")]);
     let relaxed =

@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::{Diff, Outcome, SecretValues, apply, assumed, outcome, pods::SourceChange, revisions::rolled_out};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Problems, ResolvedComponent, Snapshot,
-    admission::judge,
+    admission::{Judgement, Worlds, judge},
     api::Stored,
+    checks::ClusterObjects,
     decide::kinds,
     inventory::Inventory,
     labels,
@@ -188,10 +189,10 @@ impl Comparison {
             return Problems::default();
         }
         let old = self.before.get(id);
-        let mut problems = judge(&new, old.as_ref(), &self.after).problems;
+        let mut problems = Self::admit(&new, old.as_ref(), &self.after);
         // An edit of a Component that waits its turn in a rollout is judged against the revision that it runs.
         if problems.refuses() && self.waits_its_turn(id) {
-            problems = judge(&new, old.as_ref(), &self.before).problems;
+            problems = Self::admit(&new, old.as_ref(), &self.before);
         }
         problems.extend(self.adoption_problems.get(id).cloned().unwrap_or_default());
         if let (CachedObject::Component(component), Some(old)) = (&new, &old)
@@ -205,6 +206,16 @@ impl Comparison {
                 labels::ADMISSION
             );
             problems.add(Cause::Notice, "spec.template", message);
+        }
+        problems
+    }
+
+    /// The checks that look at other people's objects are left to the cluster, so they are shown none.
+    fn admit(new: &CachedObject, old: Option<&CachedObject>, after: &dyn Observed) -> Problems {
+        let Judgement { mut problems, plans, .. } = judge(new, old, after);
+        if let Some(plans) = plans {
+            let checked = plans.check(Worlds::unchanged(after), &ClusterObjects::default());
+            problems.extend(checked.problems.into_iter().chain(checked.predicted));
         }
         problems
     }

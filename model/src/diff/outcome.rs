@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Cause, Id, Kind, Observed, Problem, Problems, ResolvedComponent,
     api::{Component, DeletionPolicy, Stored},
+    checks,
     decide::children::is_retained,
     labels,
     observed::Query,
@@ -168,6 +169,9 @@ fn transition(transition: &Transition<'_>) -> Outcome {
     }
     add_warnings(transition, &mut outcome);
     if !outcome.changes.is_empty() {
+        outcome
+            .effects
+            .extend(new_mistakes(transition).map(|why| (EffectKind::Refused, format!("would break: {why}"))));
         outcome.effects.extend(transition.wave().map(|wave| (EffectKind::Held, wave)));
         let holds = plan.resources.iter().filter_map(|resource| Some((&resource.id, resource.hold.as_ref()?)));
         for (resource, hold) in holds {
@@ -179,6 +183,33 @@ fn transition(transition: &Transition<'_>) -> Outcome {
             .extend(plan.awaited_by_pods.iter().map(|one| (EffectKind::Held, format!("its pod {}", one.why))));
     }
     outcome
+}
+
+/// The mistakes that admission's checks refuse, and that an edit of something else brings into a Component's pod.
+fn new_mistakes(transition: &Transition<'_>) -> Option<String> {
+    let Transition { comparison, earlier, next } = transition;
+    let earlier = earlier.map(|earlier| checks::Planned { resolved: &earlier.resolved, plan: &earlier.plan })?;
+    let inputs = edited_inputs(&next.resolved, comparison);
+    if comparison.is_edited(&next.resolved.id) || inputs.iter().all(|input| comparison.is_relaxed(input)) {
+        return None;
+    }
+    let next = checks::Planned { resolved: &next.resolved, plan: &next.plan };
+    let checked = checks::check_component(next, Some(earlier), &checks::ClusterObjects::default());
+    let refusals: Vec<&Problem> = checked.problems.refusals().chain(checked.predicted.refusals()).collect();
+    if refusals.is_empty() { None } else { Some(some_of(refusals, "; ")) }
+}
+
+/// The objects that the files edit, of those that a Component takes its meaning from.
+fn edited_inputs(resolved: &ResolvedComponent<'_>, comparison: &Comparison) -> Vec<Id> {
+    let mut inputs =
+        vec![Kind::Template.named(&resolved.component.spec.template), Kind::Stack.named(&resolved.id.namespace)];
+    inputs.extend(resolved.version_set.iter().map(|set| Kind::VersionSet.named(set.name())));
+    for dependency in resolved.depends_on().iter().filter_map(|name| resolved.sibling(name)) {
+        inputs.push(Kind::Template.named(&dependency.spec.template));
+        inputs.push(Kind::Component.id_of(&*dependency));
+    }
+    inputs.retain(|input| comparison.is_edited(input));
+    inputs
 }
 
 /// What the files do to existing data, short of deleting it.
@@ -207,15 +238,7 @@ fn without_plan(
     if earlier == Some(problems) && !comparison.is_edited(&id) {
         return outcome;
     }
-    let resolved = ResolvedComponent::new(component, &comparison.after);
-    let mut inputs = vec![Kind::Template.named(&component.spec.template), Kind::Stack.named(&id.namespace)];
-    inputs.extend(resolved.version_set.iter().map(|set| Kind::VersionSet.named(set.name())));
-    for dependency in resolved.depends_on().iter().filter_map(|name| resolved.sibling(name)) {
-        inputs.push(Kind::Template.named(&dependency.spec.template));
-        inputs.push(Kind::Component.id_of(&*dependency));
-    }
-    inputs.retain(|input| comparison.is_edited(input));
-
+    let inputs = edited_inputs(&ResolvedComponent::new(component, &comparison.after), comparison);
     let is_firm = problems.iter().any(|p| matches!(p.cause, Cause::Immutable | Cause::Storage | Cause::Conflict));
     let is_refused = inputs.iter().any(|input| is_firm || !comparison.is_relaxed(input));
     // Its own edit is judged where it stands in the files, and one that is broken already is in nobody's way.

@@ -52,7 +52,7 @@ jobs:
 
       - name: Check
         working-directory: head
-        run: stackgate check "$MANIFESTS"
+        run: stackgate check "$MANIFESTS" -o github
 
       - name: Diff
         working-directory: head
