@@ -27,7 +27,7 @@ pub fn for_editors(templates: &[&Template]) -> Value {
     let has = |fields: Value, required: &[&str]| json!({"type": "object", "properties": fields, "required": required});
     let mut rules = vec![json!({
         "if": has(json!({"apiVersion": {"const": API_VERSION}}), &["apiVersion"]),
-        "then": has(json!({"kind": {"enum": Vec::from_iter(definitions.keys())}}), &["kind"]),
+        "then": has(json!({"kind": {"enum": definitions.keys().collect::<Vec<_>>()}}), &["kind"]),
     })];
     for kind in definitions.keys() {
         rules.push(json!({
@@ -175,7 +175,8 @@ fn variables(declared: &BTreeMap<String, Variable>) -> Value {
             required.push(name);
         } else if variable.is_required() {
             let names = [name].into_iter().chain(&variable.formerly);
-            required_by_any_name.push(json!({"anyOf": Vec::from_iter(names.map(|name| json!({"required": [name]})))}));
+            let alternatives: Vec<Value> = names.map(|name| json!({"required": [name]})).collect();
+            required_by_any_name.push(json!({"anyOf": alternatives}));
         }
     }
     let mut schema = json!({"properties": fields, "required": required, "additionalProperties": false});
@@ -196,7 +197,7 @@ fn of_variable(variable: &Variable) -> Value {
         variable.from_stack.as_ref().map(|name| format!("Unset, it is the Stack's variable {name:?}.")),
         variable.immutable.then(|| "It cannot change once it is set.".to_owned()),
     ];
-    let description = Vec::from_iter(remarks.into_iter().flatten()).join("\n\n");
+    let description = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
     if !description.is_empty() {
         schema["description"] = description.into();
     }

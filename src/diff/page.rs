@@ -161,7 +161,7 @@ impl Page<'_> {
 
     fn who(&self, components: &[&Id]) -> String {
         let names = components.iter().map(|id| id.qualified());
-        let names = if self.is_full { Vec::from_iter(names).join(", ") } else { some_of(names, ", ") };
+        let names = if self.is_full { names.collect::<Vec<_>>().join(", ") } else { some_of(names, ", ") };
         if components.len() == 1 { names } else { format!("{} ({names})", count(components.len(), "Component")) }
     }
 

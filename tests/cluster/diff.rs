@@ -102,7 +102,7 @@ fn versatile(name: &str, kind: &str) -> String {
         "Job" => {}
         _ => {
             template["spec"]["hooks"] =
-                json!([{"name": "migrate", "when": "BeforeRollout", "container": {"args": ["migrate"]}}])
+                json!([{"name": "migrate", "when": "BeforeRollout", "container": {"args": ["migrate"]}}]);
         }
     }
     template.to_string()

@@ -74,7 +74,9 @@ impl Diff {
         }
         for mut alike in partition(different, |single| (single.subject(), single.general_fields())) {
             if alike.len() > 1 {
-                alike.iter_mut().for_each(|single| single.fields = single.general_fields());
+                for single in &mut alike {
+                    single.fields = single.general_fields();
+                }
             }
             diff.changes.extend(Group::join(alike));
         }
@@ -88,7 +90,7 @@ impl Diff {
 
     /// Fewer groups, for when there are too many to read: changes of the same fields count as one.
     pub fn condensed(&self) -> Vec<Group> {
-        let paths = |group: &Group| Vec::from_iter(group.general_fields().into_iter().map(|field| field.path));
+        let paths = |group: &Group| group.general_fields().into_iter().map(|field| field.path).collect::<Vec<_>>();
         let alike = partition(self.changes.clone(), |group| (group.subject(), paths(group)));
         let mut groups: Vec<Group> = alike.into_iter().filter_map(Group::join).collect();
         sort(&mut groups);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::FieldChange;
 use crate::{
     CachedObject, CompiledTemplate, Id, Observed, Path, ResolvedComponent,
-    api::{Component, VariableType},
+    api::{Stack, Variable, VariableType},
     resolved::MOST_INHERITED,
 };
 
@@ -46,7 +46,7 @@ impl SecretValues {
         for (_, input) in compiled.reads.iter().filter(|(at, _)| places.iter().any(|place| at.starts_with(place))) {
             let steps: Vec<&str> = input.iter().map(String::as_str).collect();
             if let [] | ["Variables", ..] = steps[..] {
-                self.add_variables(resolved.component, compiled, steps.get(1).copied());
+                self.add_variables(resolved, compiled, steps.get(1).copied());
             }
             if let ([] | ["Stack"] | ["Stack", "Variables", ..], Some(stack)) = (&steps[..], &resolved.stack) {
                 let read = stack.spec.variables.iter().filter(|(name, _)| steps.get(2).is_none_or(|only| only == name));
@@ -56,15 +56,32 @@ impl SecretValues {
         self.0.remove("");
     }
 
-    /// Adds the value of one variable, or of all.
-    fn add_variables(&mut self, component: &Component, compiled: &CompiledTemplate, only: Option<&str>) {
+    /// Adds the value of one variable, or of all, wherever it comes from.
+    fn add_variables(&mut self, resolved: &ResolvedComponent<'_>, compiled: &CompiledTemplate, only: Option<&str>) {
         for (name, declared) in &compiled.template.spec.variables {
             // The name of a Component is no secret.
-            if only.is_none_or(|only| only == name) && declared.type_ != VariableType::Component {
-                self.add_literals(
-                    component.spec.variables.get(name).or(declared.default.as_ref()).unwrap_or(&Value::Null),
-                );
+            if only.is_some_and(|only| only != name) || declared.element_type() == Some(VariableType::Component) {
+                continue;
             }
+            for name in declared.formerly.iter().chain([name]) {
+                self.add_literals(resolved.component.spec.variables.get(name).unwrap_or(&Value::Null));
+            }
+            self.add_fallbacks(declared, resolved.stack.as_deref());
+        }
+    }
+
+    /// Adds what a variable and its properties are where a Component does not give them.
+    fn add_fallbacks(&mut self, declared: &Variable, stack: Option<&Stack>) {
+        self.add_literals(declared.default.as_ref().unwrap_or(&Value::Null));
+        if let Some((stack, key)) = stack.zip(declared.from_stack.as_ref())
+            && let Some(text) = stack.spec.variables.get(key)
+        {
+            self.0.insert(text.clone());
+            // A Stack gives a list or an object as YAML.
+            self.add_literals(&serde_saphyr::from_str(text).unwrap_or_default());
+        }
+        for property in declared.properties.values() {
+            self.add_fallbacks(property, stack);
         }
     }
 

@@ -121,7 +121,7 @@ fn a_change_that_differs_only_by_name_is_one_group_and_the_rest_can_be_condensed
     assert_eq!((&*group.name, group.components.len(), &group.fields[0].after), ("<name>", 3, &json!("<name>-x")));
 
     let diff = compare(&base, &with("who: 'app-v{{ .Version }}'"));
-    assert_eq!(Vec::from_iter(diff.changes.iter().map(|group| group.components.len())), [2, 1]);
+    assert_eq!(diff.changes.iter().map(|group| group.components.len()).collect::<Vec<_>>(), [2, 1]);
     let [group] = &diff.condensed()[..] else { panic!("{diff:?}") };
     assert_eq!(group.varying, ["spec.template.metadata.labels.who"]);
 }
@@ -179,4 +179,23 @@ fn a_disabled_stack_stops_every_kind_and_restarts_none_when_it_comes_back() {
         let on = compare(&with(true), &with(false));
         assert_eq!((on.changed, on.effects.len()), (1, 0), "{kind}: {on:?}");
     }
+}
+
+#[test]
+fn a_secret_is_masked_whether_it_comes_from_a_stack_a_former_name_or_a_helper() {
+    let secretive = template(&format!(
+        "version: '1', variables: {{a: {{fromStack: a}}, b: {{formerly: [old]}}, c: {{}}}}, helpers: {{c: '{{{{ .Variables.c }}}}'}},
+         config: {{secret: true, defaults: {{all: '{{{{ .Variables.a }}}} {{{{ .Variables.b }}}} {{{{ include \"c\" . }}}}'}}}},
+         runtime: {{annotations: {{all: '{{{{ .Variables.a }}}} {{{{ .Variables.b }}}} {{{{ .Variables.c }}}}'}}, {POD}}}"
+    ));
+    let with = |age: &str| {
+        let stack =
+            format!("\n---\n{{kind: Stack, metadata: {{name: shop}}, spec: {{variables: {{a: marker-a-{age}}}}}}}");
+        secretive.clone()
+            + &stack
+            + &component("web", &format!("variables: {{old: marker-b-{age}, c: marker-c-{age}}}"))
+    };
+    let diff = compare(&with("old"), &with("new"));
+    assert_eq!(effects(&diff, EffectKind::Restart), ["web: its pod changes"]);
+    assert!(!json!(diff).to_string().contains("marker"), "{diff:?}");
 }
