@@ -53,7 +53,12 @@ pub fn candidates(component: &Component, observed: &dyn Observed) -> BTreeSet<Id
             claims.retain(|claim| claim.name.contains(&format!("{}-", id.name)));
             candidates.extend(claims);
         }
-        candidates.extend(noting.asked.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let asked = noting.asked.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // A resource is also looked up under its built-in kind, and must not be adopted as both.
+        let resources = asked.iter().filter(|id| id.kind.is_custom());
+        let twins: BTreeSet<Id> =
+            resources.filter_map(|id| Some(Id { kind: id.kind.built_in()?, ..id.clone() })).collect();
+        candidates.extend(asked.difference(&twins).cloned());
     }
     candidates.retain(|candidate| {
         let is_free = candidate.kind.is_custom() || observed.get(candidate).is_some();
