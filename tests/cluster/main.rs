@@ -5,6 +5,7 @@
 mod admission;
 mod adoption;
 mod agreement;
+mod catalogue;
 mod certificates;
 mod check;
 mod command_line;
