@@ -116,6 +116,8 @@ codes! {
     TemplateInValue: "template-in-value", Slip, "A Component's value holds a template, which is used as it is written.";
     ConfigOverridden: "config-overridden", Slip,
         "The Template's own env sets the variable that a Component's config key is for.";
+    VariableRenamed: "variable-renamed", Warning, "A Component sets a variable by a former name.";
+    VariableDeprecated: "variable-deprecated", Warning, "A Component sets a variable that its Template has deprecated.";
 
     // Ports and probes
     PortName: "port-name", Error, "A probe or the Service names a port that the container does not have.";

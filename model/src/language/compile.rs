@@ -24,7 +24,7 @@ struct Known {
     name: Option<String>,
     /// The step that it makes as a key of `index`.
     key: Option<SmolStr>,
-    /// If it is a `dict`: the entries that are parts of the scope. They count as read only where they are used.
+    /// If it is a `dict`: the entries that are parts of the scope. `include` follows them into the helper.
     entries: Vec<(SmolStr, Route)>,
 }
 
@@ -160,7 +160,11 @@ impl<'a> Compiler<'a> {
                 // Without a value Go passes nil, and gotmpl the dot.
                 let pipe = template.pipe.get_or_insert_with(|| pipeline(call("and", [Expr::Nil(NOWHERE)])));
                 let known = self.pipe(pipe)?;
-                self.uses.push(Use::Call(template.name.clone(), known.argument()));
+                // Following a `dict` here would find mistakes in stored Templates that have always worked.
+                match known.route {
+                    Some(route) => self.uses.push(Use::Call(template.name.clone(), Argument::Route(route))),
+                    None => self.note(&known, Use::Whole),
+                }
             }
             Node::Break(pos) | Node::Continue(pos) if !self.in_loop => {
                 return Err(Error::syntax(pos.line, "break and continue belong inside a range"));
@@ -322,20 +326,11 @@ impl<'a> Compiler<'a> {
         Ok(CommandNode { pos: NOWHERE, args: vec![result] })
     }
 
-    /// A part of a value. The entries of a `dict` that it may be within count as read, if it cannot be told which.
+    /// A part of a value. Where that cannot be followed, as into a `dict`, the whole counts as read.
     fn part(&mut self, whole: &Known, hops: &[Hop], written: &str) -> Known {
-        if !whole.entries.is_empty() && !hops.is_empty() {
-            let route = Route::default().then(hops.iter().cloned());
-            let found = route.map_or_else(|| Err(whole.argument().routes()), |route| whole.argument().at(&route));
-            match found {
-                Ok(Argument::Route(route)) => return Known::at(route),
-                Ok(Argument::Entries(_)) => {}
-                Err(holders) => self.uses.extend(holders.into_iter().map(Use::Whole)),
-            }
-        }
         let part = whole.then(hops, written);
         if part.route.is_none() && !hops.is_empty() {
-            self.uses.extend(whole.route.clone().map(Use::Whole));
+            self.note(whole, Use::Whole);
         }
         part
     }

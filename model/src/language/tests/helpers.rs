@@ -78,6 +78,18 @@ fn reads_are_followed_into_helpers_and_through_a_dict() {
 }
 
 #[test]
+fn a_dict_that_no_include_gets_is_not_checked_so_that_stored_templates_stay_valid() {
+    let shape = Shape::Fields([("Name".to_owned(), Shape::Scalar)].into());
+    for source in [
+        r#"{{ define "d" }}{{ .root.Gone | default 1 }}{{ end }}{{ template "d" (dict "root" $) }}"#,
+        r#"{{ (dict "root" $).root.Gone | default 1 }}"#,
+    ] {
+        let text = Text::compile(source).unwrap();
+        assert!(text.check(&shape).is_empty() && text.reads_everything(), "{source}");
+    }
+}
+
+#[test]
 fn the_limits_hold_in_helpers() {
     let nested = format!(r#"{{{{ {}include "nested" .{} }}}}"#, "upper (".repeat(60), ")".repeat(60));
     let deepest = format!("{{{{ {}print .{} }}}}", "upper (".repeat(63), ")".repeat(63));

@@ -122,7 +122,7 @@ fn a_former_name_and_a_deprecated_variable_work_with_a_warning() {
     assert!(world.accepts(&component("{workers: 2}")).is_empty());
     assert_eq!(
         world.accepts(&component("{threads: 2, mode: b}")).to_string(),
-        r#"spec.variables.mode: is deprecated: it has no effect; spec.variables.threads: is now called "workers"; rename it"#
+        r#"spec.variables.mode: is deprecated: it has no effect [variable-deprecated]; spec.variables.threads: is now called "workers"; rename it [variable-renamed]"#
     );
     world.rejects(&component("{threads: many}"), "spec.variables.threads", "not an integer");
     world.rejects(&component("{threads: 2, workers: 3}"), "spec.variables.threads", r#"keep only "workers""#);

@@ -115,9 +115,10 @@ impl Rule {
         let mut agree = true;
         for former in &self.declared.formerly {
             match given.get(former) {
-                Some(other) if other == value => {
-                    problems.notice(at.field(former), format!("is now called {name:?}; rename it"))
-                }
+                Some(other) if other == value => problems.push(
+                    Problem::new(Cause::Notice, at.field(former), format!("is now called {name:?}; rename it"))
+                        .with_code("variable-renamed"),
+                ),
                 Some(_) => {
                     let message =
                         format!("is a former name of {name:?}, which is given another value too; keep only {name:?}");
@@ -131,11 +132,12 @@ impl Rule {
     }
 
     fn warn_if_deprecated(&self, at: &Path, problems: &mut Problems) {
-        match self.declared.deprecation() {
-            Some("") => problems.notice(at, "is deprecated; remove it"),
-            Some(advice) => problems.notice(at, format!("is deprecated: {}", one_line(advice))),
-            None => {}
-        }
+        let message = match self.declared.deprecation() {
+            Some("") => "is deprecated; remove it".to_owned(),
+            Some(advice) => format!("is deprecated: {}", one_line(advice)),
+            None => return,
+        };
+        problems.push(Problem::new(Cause::Notice, at, message).with_code("variable-deprecated"));
     }
 
     /// A Stack's variables are strings, so a list or an object is written there as YAML or JSON.
