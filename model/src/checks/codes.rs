@@ -106,8 +106,11 @@ codes! {
     ShellScript: "shell-script", Slip, "A shell does not get its script as the one item after -c.";
     NeverExits: "never-exits", Slip, "An init container, or a container of a Job, never ends.";
     ExitsAtOnce: "exits-at-once", Slip, "A container that has to keep running does one small thing and ends.";
+    Schedule: "schedule", Slip, "A schedule names an hour and every minute in it.";
 
     // Variables and values
+    PasswordMissing: "password-missing", Slip,
+        "The official image of PostgreSQL, MySQL or MariaDB gets no password to set up its database with.";
     VariableOrder: "variable-order", Slip, "A variable refers to one that is defined after it.";
     VariableUndefined: "variable-undefined", Slip, "A reference names a variable that the container does not have.";
     VariableNotExpanded: "variable-not-expanded", Slip, "A reference stands where Kubernetes does not expand it.";
@@ -130,18 +133,19 @@ codes! {
     PortProtocol: "port-protocol", Slip, "The Service or a probe uses another protocol than the port is declared with.";
     PortClash: "port-clash", Slip, "Two containers of the pod declare the same port.";
     ListenAddress: "listen-address", Slip, "The container behind a Service listens only on localhost.";
-    Timing: "timing", Slip, "A probe's delay outlasts the rollout's deadline, or a preStop sleep the grace period.";
+    Timing: "timing", Slip,
+        "A probe's time is in milliseconds or outlasts the rollout, or a preStop sleep outlasts the grace period.";
 
     // Resources
     MemoryLimit: "memory-limit", Error, "A memory limit is too low for any container to start.";
     Unit: "unit", Slip, "An amount lacks its unit, or has the wrong one.";
     HeapAboveLimit: "heap-above-limit", Slip,
-        "A runtime or database is told to use all of the container's memory limit, or more.";
+        "A program, or a volume in memory, is told to use all of the container's memory limit, or more.";
 
     // Volumes and storage
     SubPath: "sub-path", Slip, "A subPath is none of the volume's files.";
     MountPath: "mount-path", Slip,
-        "A mount makes a folder where a file was meant, hides a system folder, or is inside a read-only volume.";
+        "A mount makes a folder where a file was meant, hides a system folder, or is otherwise misplaced.";
     NotExecutable: "not-executable", Error, "A mounted script is run by its name, and lacks the execute bit.";
     FileMode: "file-mode", Slip,
         "A file mode is decimal where octal was meant, or keeps the container's user from reading.";
@@ -164,6 +168,7 @@ codes! {
     Sysctl: "sysctl", Warning, "The pod sets a sysctl that a kubelet refuses by default.";
     Capability: "capability", Slip, "A capability is misspelt, or has the prefix CAP_.";
     ReadOnlyRoot: "read-only-root", Slip, "The official nginx image has a read-only root, and nowhere to write.";
+    TokenMissing: "token-missing", Slip, "kubectl runs in a pod that has no ServiceAccount token.";
 
     // Replicas
     BudgetBlocksDrain: "budget-blocks-drain", Slip, "The disruption budget lets no pod be evicted.";

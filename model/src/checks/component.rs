@@ -12,7 +12,7 @@ use super::{
     nodes,
     pod::Pod,
     policy::{Fault, check_allowed, was_there},
-    quota, references, storage, template, values, versions, wiring,
+    quota, references, schedule, storage, template, values, versions, wiring,
 };
 use crate::{
     Cause, Kind, Path, Plan, Problem, Problems, ResolvedComponent,
@@ -132,6 +132,11 @@ fn faults_of(planned: Planned<'_>, running: Option<Planned<'_>>, cluster: &dyn C
         wiring::check(planned, &pod, &namespace, &mut findings);
         quota::check(planned, running, &pod, &namespace, &mut findings);
         nodes::check(planned, &pod, pod_labels, &namespace, &mut findings);
+        if let Object::CronJob(cron_job) = &child.object
+            && let Some(spec) = &cron_job.spec
+        {
+            schedule::check(&spec.schedule, &mut findings);
+        }
         if hook.is_none() {
             references::check_keys(planned, &namespace, &mut findings);
             values::check_component(planned, &pod, &mut findings);

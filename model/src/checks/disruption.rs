@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
     ClusterKind, Code, Planned,
-    cluster::Detail,
+    cluster_object::Detail,
     finding::{Findings, Place},
     namespace::Namespace,
     pod::{Pod, amount_path, amounts},

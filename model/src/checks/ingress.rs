@@ -2,7 +2,7 @@
 
 use super::{
     ClusterKind, Code, Lookup, Planned,
-    cluster::Detail,
+    cluster_object::Detail,
     finding::{Findings, Place},
     namespace::{Found, Namespace},
     pod::Pod,
@@ -21,6 +21,9 @@ const ISSUER_ANNOTATIONS: [(&str, ClusterKind); 2] =
     [("cert-manager.io/issuer", ClusterKind::Issuer), ("cert-manager.io/cluster-issuer", ClusterKind::ClusterIssuer)];
 /// No public authority issues a certificate for a name that ends so.
 const PRIVATE_DOMAINS: [&str; 7] = ["local", "localhost", "internal", "lan", "svc", "test", "home"];
+
+/// A route is compared with those of so many Components, so that the cost of a namespace stays linear.
+const MOST_COMPARED: usize = 128;
 
 /// The Ingress of a Component.
 struct Route<'a> {
@@ -125,6 +128,21 @@ fn check_is_free(
                 "{whose} already serves {}{}, and only one gets the traffic; choose another host or path",
                 route.host, route.path
             );
+            findings.add(Code::HostTaken, at("host"), message);
+            return;
+        }
+    }
+    // A Component that is applied in the same file may not have its Ingress yet.
+    let resolved = planned.resolved;
+    for id in resolved.observed.neighbours(&resolved.id, MOST_COMPARED / 2).iter().filter(|id| **id != resolved.id) {
+        let Some(other) = resolved.observed.component(id) else { continue };
+        let is_same = |theirs: &IngressChoice| {
+            theirs.host == route.host && theirs.path == route.choice.path && theirs.class_name == route.choice.class_name
+        };
+        // Its Template may make it a canary.
+        let is_alike = other.spec.template == resolved.component.spec.template && route.annotations.keys().all(|key| !key.contains("canary"));
+        if is_alike && other.spec.ingress.as_ref().is_some_and(is_same) {
+            let message = format!("{id} asks for {}{} too, and only one gets the traffic; choose another host or path", route.host, route.path);
             findings.add(Code::HostTaken, at("host"), message);
             return;
         }

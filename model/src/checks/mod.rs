@@ -11,6 +11,10 @@
 
 mod blame;
 mod cluster;
+mod cluster_object;
+mod programs;
+mod schedule;
+mod spreading;
 mod codes;
 mod command;
 mod component;
@@ -39,7 +43,8 @@ mod versions;
 mod volumes;
 mod wiring;
 
-pub use cluster::{ClusterKind, ClusterObject, ClusterObjects, ClusterView, Lookup};
+pub use cluster::{ClusterKind, ClusterObjects, ClusterView, Lookup};
+pub use cluster_object::ClusterObject;
 pub use codes::{Code, Severity};
 pub use component::{Checked, Planned, check_component};
 pub(crate) use policy::ALLOW;
@@ -61,5 +66,6 @@ fn check_pod(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Findings) 
     security::check(pod, findings);
     volumes::check(pod, namespace, findings);
     images::check(pod, findings);
+    programs::check(pod, namespace, findings);
     references::check(pod, namespace, findings);
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     ClusterKind, ClusterObject, ClusterView, Lookup,
-    cluster::{Data, Detail},
+    cluster_object::{Data, Detail},
 };
 use crate::{
     Kind, Observed, Plan, ResolvedComponent,

@@ -1,29 +1,13 @@
 //! Whether any node could run the pods. Nodes come and go, so this only ever warns, and it tells nothing about them
 //! but the fact.
 
-use std::collections::BTreeSet;
-
-use k8s_openapi::{
-    api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, Taint, Toleration},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 
 use super::{
-    ClusterKind, Code, Planned,
-    cluster::{Detail, Node},
-    finding::{Findings, Place},
-    namespace::Namespace,
-    pod::{Pod, items},
-    quota::{largest, needs_an_extra_pod, of_pod},
+    ClusterKind, Code, Planned, cluster_object::{Detail, Node}, finding::Findings, namespace::Namespace, pod::Pod,
+    quota::{largest, of_pod}, spreading::{check_selectors, check_spreading, required_topology_keys},
 };
-use crate::{
-    Kind, Path,
-    api::Strings,
-    labels,
-    observed::HOSTNAME,
-    quantity::Amount,
-    wording::{nearest, quoted},
-};
+use crate::{Kind, Path, api::Strings, observed::HOSTNAME, quantity::Amount, wording::{nearest, quoted}};
 
 /// The labels by which clouds name a pool of nodes, which may be scaled to zero.
 const POOL_LABELS: [&str; 7] = [
@@ -90,19 +74,23 @@ pub(super) fn check(
     }
 }
 
-/// Whether the pod asks for a pool that has no node now, and that may get one for it: by a cloud's label for pools, or
-/// by a label that it also tolerates as a taint.
+/// Whether the pod asks for a pool that has no node now, and that may get one for it. The signs are a cloud's label for
+/// pools, and a toleration for a taint that no node has, since dedicated pools are tainted.
 fn asks_for_a_pool(pod: &Pod<'_>, nodes: &[(&str, &Node)]) -> bool {
-    let tolerations = pod.spec.tolerations.as_deref().unwrap_or_default();
-    let selected = pod.spec.node_selector.iter().flatten().map(|(key, value)| (key, Some(value)));
+    let is_unused = |toleration: &&Toleration| {
+        let is_built_in = toleration.key.as_ref().is_none_or(|key| key.starts_with("node.") || key.starts_with("node-role."));
+        !is_built_in && nodes.iter().flat_map(|(_, node)| &node.taints).all(|taint| !tolerates(toleration, taint))
+    };
+    let unused: Vec<&Toleration> = pod.spec.tolerations.iter().flatten().filter(is_unused).collect();
+    let requests = of_pod(pod.spec, &[]).requests;
+    if unused.iter().any(|toleration| toleration.key.as_ref().is_some_and(|key| requests.contains_key(key))) {
+        return true;
+    }
     let required = required_terms(pod).iter().flat_map(|term| term.match_expressions.iter().flatten());
-    let mut wanted = selected.chain(required.map(|rule| (&rule.key, rule.values.iter().flatten().next())));
-    let is_pool = wanted.any(|(key, value)| {
-        let is_tolerated =
-            |own: &Toleration| own.key.as_ref() == Some(key) || (value.is_some() && own.value.as_ref() == value);
-        POOL_LABELS.iter().any(|start| key.starts_with(start)) || tolerations.iter().any(is_tolerated)
-    });
-    is_pool && !nodes.iter().any(|(name, node)| has_selected_labels(pod, node) && has_affinity(pod, name, node))
+    let mut keys = pod.spec.node_selector.iter().flatten().map(|(key, _)| key).chain(required.map(|rule| &rule.key));
+    let names_a_pool = keys.any(|key| POOL_LABELS.iter().any(|start| key.starts_with(start)));
+    let is_empty = !nodes.iter().any(|(name, node)| has_selected_labels(pod, node) && has_affinity(pod, name, node));
+    is_empty && (names_a_pool || !unused.is_empty())
 }
 
 /// A selector that is one slip away from a label that nodes have is wrong whatever an autoscaler adds.
@@ -216,7 +204,7 @@ fn has_affinity(pod: &Pod<'_>, name: &str, node: &Node) -> bool {
     terms.is_empty() || terms.iter().any(matches)
 }
 
-fn meets(operator: &str, values: Option<&Vec<String>>, value: Option<&str>) -> bool {
+pub(super) fn meets(operator: &str, values: Option<&Vec<String>>, value: Option<&str>) -> bool {
     let is_listed = values.into_iter().flatten().any(|listed| Some(listed.as_str()) == value);
     let bound = values.and_then(|values| values.first()?.parse::<i64>().ok());
     let numbers = value.and_then(|value| value.parse::<i64>().ok()).zip(bound);
@@ -238,115 +226,3 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     is_any_or(&toleration.key, &taint.key) && is_any_or(&toleration.effect, &taint.effect) && (!compares || has_value)
 }
 
-/// The required terms of `podAffinity` or `podAntiAffinity`.
-fn pod_terms<'a>(pod: &Pod<'a>, field: &str) -> Vec<(Path, &'a PodAffinityTerm)> {
-    let Some(affinity) = &pod.spec.affinity else { return Vec::new() };
-    let terms = match field {
-        "podAffinity" => {
-            affinity.pod_affinity.as_ref().map(|own| &own.required_during_scheduling_ignored_during_execution)
-        }
-        _ => affinity.pod_anti_affinity.as_ref().map(|own| &own.required_during_scheduling_ignored_during_execution),
-    };
-    let at = Path::new("affinity").field(field);
-    items(&at, "requiredDuringSchedulingIgnoredDuringExecution", terms.and_then(Option::as_ref)).collect()
-}
-
-/// The labels without which a node gets none of the pods.
-fn required_topology_keys<'a>(pod: &Pod<'a>) -> Vec<(Path, &'a str)> {
-    let spreads = items(&Path::default(), "topologySpreadConstraints", pod.spec.topology_spread_constraints.as_ref());
-    let spreads = spreads.filter(|(_, spread)| spread.when_unsatisfiable == "DoNotSchedule");
-    let spreads = spreads.map(|(at, spread)| (at, &spread.topology_key));
-    let affinities = pod_terms(pod, "podAffinity").into_iter().map(|(at, term)| (at, &term.topology_key));
-    spreads.chain(affinities).map(|(at, key)| (at.field("topologyKey"), key.as_str())).collect()
-}
-
-fn selects(selector: Option<&LabelSelector>, labels: &Strings) -> bool {
-    let Some(selector) = selector else { return false };
-    let mut rules = selector.match_expressions.iter().flatten();
-    selector.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
-        && rules.all(|rule| meets(&rule.operator, rule.values.as_ref(), labels.get(&rule.key).map(String::as_str)))
-}
-
-/// Pods that keep away from each other need a node, or a zone, each.
-fn check_spreading(
-    planned: Planned<'_>,
-    pod: &Pod<'_>,
-    pod_labels: &Strings,
-    nodes: &[(&str, &Node)],
-    findings: &mut Findings,
-) {
-    let mut limits = Vec::new();
-    let mut ports = pod.containers().flat_map(|(_, container)| container.ports.iter().flatten());
-    if ports.any(|port| pod.is_on_host_network() || port.host_port > Some(0)) {
-        limits.push(("its host port allows one pod on each node".to_owned(), nodes.len(), true));
-    }
-    for (at, term) in pod_terms(pod, "podAntiAffinity") {
-        let key = &term.topology_key;
-        let domains: BTreeSet<_> = nodes.iter().map(|(_, node)| node.labels.get(key)).collect();
-        if domains.iter().all(Option::is_none) {
-            let message =
-                format!("no node has the label {}, so this keeps no pods apart; use one like {HOSTNAME}", quoted(key));
-            findings.add(Code::NoNode, at.field("topologyKey"), message);
-        } else if selects(term.label_selector.as_ref(), pod_labels) && !domains.contains(&None) {
-            let rule = format!("its required anti-affinity allows one pod for each {key}");
-            limits.push((rule, domains.len(), term.match_label_keys.is_none()));
-        }
-    }
-    let pods = usize::try_from(planned.pods()).unwrap_or_default();
-    for (rule, room, counts_old_pods) in limits {
-        let message = if pods > room {
-            format!("{rule}, and there are too few for {pods} pods; lower it, or add nodes")
-        } else if pods == room && counts_old_pods && needs_an_extra_pod(planned) {
-            format!(
-                "{rule}, so a rollout finds no room for a new pod, and stalls; set maxUnavailable: 1 in the Template's strategy"
-            )
-        } else {
-            continue;
-        };
-        findings.add(Code::TooFewNodes, Place::component("spec.replicas"), message);
-    }
-}
-
-/// A selector that was copied from a plain Deployment names labels that these pods do not have.
-fn check_selectors(planned: Planned<'_>, pod: &Pod<'_>, pod_labels: &Strings, findings: &mut Findings) {
-    let name = &*planned.resolved.id.name;
-    let fix = format!("select {}: {name}, or add the labels in runtime.labels", labels::COMPONENT);
-    // A Component's category is added to its pods later.
-    let misses = |selector: Option<&LabelSelector>| {
-        !selects(selector, pod_labels) && !format!("{selector:?}").contains(labels::CATEGORY)
-    };
-    for (at, spread) in
-        items(&Path::default(), "topologySpreadConstraints", pod.spec.topology_spread_constraints.as_ref())
-    {
-        if misses(spread.label_selector.as_ref()) {
-            findings.add(
-                Code::SelectorMismatch,
-                at.field("labelSelector"),
-                format!("does not select these pods, so it spreads nothing; {fix}"),
-            );
-        }
-    }
-    for (at, term) in pod_terms(pod, "podAntiAffinity") {
-        let mut values = term.label_selector.iter().flat_map(|selector| selector.match_labels.iter().flatten());
-        if values.any(|(_, value)| value == name) && misses(term.label_selector.as_ref()) {
-            findings.add(
-                Code::SelectorMismatch,
-                at.field("labelSelector"),
-                format!("does not select these pods, so it keeps none apart; {fix}"),
-            );
-        }
-    }
-    for (at, term) in pod_terms(pod, "podAffinity") {
-        let Some(wanted) = term.label_selector.as_ref().and_then(|selector| selector.match_labels.as_ref()) else {
-            continue;
-        };
-        let is_elsewhere = term.namespaces.is_some() || term.namespace_selector.is_some();
-        let names_a_component = wanted.values().any(|value| planned.resolved.sibling(value).is_some());
-        let is_met =
-            || !planned.resolved.observed.select(&planned.resolved.id.namespace, &wanted.clone().into()).is_empty();
-        if !is_elsewhere && !names_a_component && misses(term.label_selector.as_ref()) && !is_met() {
-            let message = "no pod in the namespace has these labels yet, so the pods stay Pending; correct them, or start that pod";
-            findings.add(Code::NoNode, at.field("labelSelector"), message);
-        }
-    }
-}

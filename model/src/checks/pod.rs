@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe, ServicePort, Volume, VolumeMount};
 
-use super::cluster::Amounts;
+use super::cluster_object::Amounts;
 use crate::{Kind, Path, api::Strings, quantity::Amount, template::pod_template::containers};
 
 pub(super) struct Pod<'a> {

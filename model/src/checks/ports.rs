@@ -147,11 +147,12 @@ fn check_target(pod: &Pod<'_>, at: &Place, service: &ServicePort, findings: &mut
         let is_for_others = SIDE_PORTS.iter().any(|word| name.contains(word));
         !is_for_others && pod.service_ports.iter().all(|other| !is_target(port, other))
     };
-    // A sidecar's ports say nothing about what a first container that declares none listens on.
+    // A container that declares no port may listen on any.
     let first = pod.spec.containers.first().and_then(|container| container.ports.as_ref());
     if let Some(spare) = first.into_iter().flatten().find(|port| is_spare(port))
-        && !is_mentioned(pod, number)
-        && !is_probed(pod, number)
+        && pod.running_containers().all(|(_, container)| container.ports.is_some())
+&& !is_mentioned(pod, number)
+&& !is_probed(pod, number)
     {
         let message = format!(
             "the Service's port {} goes to port {number} of the pod, but the container declares {}; set targetPort to \

@@ -39,9 +39,10 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
             if let Some(get) = &probe.http_get {
                 check_request(pod, &at.field("httpGet"), container, get, findings);
             }
+            check_seconds(&at, probe, findings);
             let delay = i64::from(probe.initial_delay_seconds.unwrap_or_default());
             let holds_up_readiness = at != container_at.field("livenessProbe") && !pod.kind.runs_to_completion();
-            if holds_up_readiness && delay >= pod.progress_deadline_seconds {
+            if holds_up_readiness && !looks_like_milliseconds(delay) && delay >= pod.progress_deadline_seconds {
                 let message = format!(
                     "is {delay} seconds, so every rollout passes its deadline of {}; lower it, or raise progressDeadlineSeconds",
                     pod.progress_deadline_seconds
@@ -50,6 +51,21 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
             }
         }
         check_pre_stop(pod, &container_at, container, findings);
+    }
+}
+
+fn looks_like_milliseconds(seconds: i64) -> bool {
+    seconds >= 1000 && seconds % 1000 == 0
+}
+
+fn check_seconds(at: &Path, probe: &Probe, findings: &mut Findings) {
+    let fields = [("initialDelaySeconds", probe.initial_delay_seconds), ("periodSeconds", probe.period_seconds), ("timeoutSeconds", probe.timeout_seconds)];
+    for (field, seconds) in fields {
+        if let Some(seconds) = seconds
+            && looks_like_milliseconds(seconds.into())
+        {
+            findings.add(Code::Timing, at.field(field), format!("counts seconds, not milliseconds; did you mean {}?", seconds / 1000));
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::util::intstr::IntOr
 
 use super::{
     ClusterKind, ClusterObject, Code, Planned,
-    cluster::{Amounts, Detail, Limit, fill},
+    cluster_object::{Amounts, Detail, Limit, fill},
     finding::{Findings, Place},
     namespace::Namespace,
     pod::{Pod, amount_path, amounts, is_init},

@@ -1,13 +1,15 @@
 //! Claims that will not bind, and volumes that the pods cannot share or write to.
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
+use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaimSpec, VolumeMount};
 
 use super::{
     ClusterKind, Code, Planned,
-    cluster::Detail,
+    cluster_object::Detail,
     finding::{Findings, Place},
     namespace::Namespace,
+    images::official_name,
     pod::Pod,
+    quota::needs_an_extra_pod,
     resources::too_few_bytes,
 };
 use crate::{Kind, Path, observed::HOSTNAME, plan::Object};
@@ -88,6 +90,10 @@ fn check_new_claim(
         );
         findings.add(Code::AccessMode, Place::component(&at), message);
     }
+    if is_disk && pod.spec.containers.iter().any(|container| keeps_postgres_at_the_top(container, volume)) {
+        let message = "a new disk has a folder lost+found, and PostgreSQL sets up only an empty one; set PGDATA to a folder within the volume";
+        findings.add(Code::MountPath, Place::component(&at), message);
+    }
     // An init container that runs as root may hand the volume over.
     let users = pod
         .containers()
@@ -103,12 +109,19 @@ fn check_new_claim(
     }
 }
 
+fn keeps_postgres_at_the_top(container: &Container, volume: &str) -> bool {
+    let is_at_the_top = |mount: &VolumeMount| mount.name == volume && mount.mount_path == "/var/lib/postgresql/data" && mount.sub_path.is_none();
+    let may_set_folder = container.env_from.is_some() || container.env.iter().flatten().any(|variable| variable.name == "PGDATA");
+    official_name(container.image.as_deref().unwrap_or_default()) == Some("postgres")
+        && !may_set_folder
+        && container.volume_mounts.iter().flatten().any(is_at_the_top)
+}
+
 /// Checks the claims that the Template's pod names itself, and that all its pods therefore share.
 fn check_shared_claims(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Findings) {
     let pods = planned.pods();
-    if pods < 2 && pod.kind != Kind::DaemonSet {
-        return;
-    }
+    let runs_several = pods > 1 || pod.kind == Kind::DaemonSet;
+    if !runs_several && !needs_an_extra_pod(planned) { return; }
     let is_on_one_node = pod.spec.node_name.is_some()
         || pod.spec.node_selector.as_ref().is_some_and(|selector| selector.contains_key(HOSTNAME))
         || pod.spec.affinity.as_ref().is_some_and(|affinity| affinity.pod_affinity.is_some());
@@ -117,8 +130,13 @@ fn check_shared_claims(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespac
         let found = namespace.get(ClusterKind::PersistentVolumeClaim, &source.claim_name);
         let Detail::Claim { access_modes } = found.detail() else { continue };
         let only = match &access_modes[..] {
+            [mode] if mode == "ReadWriteOncePod" && !runs_several => {
+                let message = format!("only one pod can mount the claim {:?}, so a rolling update stalls; use the strategy Recreate", source.claim_name);
+                findings.add(Code::ClaimShared, at, message);
+                continue;
+            }
             [mode] if mode == "ReadWriteOncePod" => "one pod",
-            [mode] if mode == "ReadWriteOnce" && !is_on_one_node => "the pods of one node",
+            [mode] if mode == "ReadWriteOnce" && runs_several && !is_on_one_node => "the pods of one node",
             _ => continue,
         };
         let at = if pod.kind.has_replicas() { Place::component("spec.replicas") } else { Place::Pod(at) };

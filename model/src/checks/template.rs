@@ -12,6 +12,7 @@ use super::{
     images,
     namespace::Namespace,
     pod::Pod,
+    schedule,
     policy::{Fault, check_allowed, was_there},
 };
 use crate::{
@@ -74,6 +75,7 @@ pub(super) fn faults_of(compiled: &CompiledTemplate) -> Vec<Fault> {
     super::check_pod(&workload, &namespace, &mut findings);
     images::check_template(spec, &mut findings);
     disruption::check_template(declared, &mut findings);
+    schedule::check(declared.schedule.as_deref().unwrap_or_default(), &mut findings);
     let of_workload = findings.0.clone();
     let mut faults = constant_faults(compiled, &workload, findings);
 

@@ -48,7 +48,7 @@ fn fault(name: &str, value: &str) -> Option<&'static str> {
             "is what a template prints for a map or a missing value; use toJson, or set the input"
         } else if is_one_word && word.contains("e+") && word.parse::<f64>().is_ok() {
             "is a number in scientific notation; quote it where it is set, or print it with int"
-        } else if is_one_word && word != value && !word.starts_with(['{', '[']) {
+        } else if is_one_word && word.len() > 2 && word != value && !word.starts_with(['{', '[']) {
             "has a space or a line break at one end; remove it, and in YAML write |- in place of |"
         } else if is_one_word && (is_wrapped('"', '"') || is_wrapped('\'', '\'')) {
             "has quotes around it, which the program gets too; remove them, or drop `quote`"

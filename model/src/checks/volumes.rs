@@ -20,8 +20,8 @@ use crate::{
 
 const DEFAULT_MODE: i32 = 0o644;
 /// A volume at one of these hides what every program needs.
-const SYSTEM_FOLDERS: [&str; 9] =
-    ["", "/bin", "/etc", "/lib", "/sbin", "/usr", "/usr/bin", "/usr/lib", "/usr/local/bin"];
+const SYSTEM_FOLDERS: [&str; 8] =
+    ["", "/bin", "/etc", "/lib", "/sbin", "/usr", "/usr/bin", "/usr/lib"];
 const FILE_ENDINGS: [&str; 14] =
     ["cfg", "cnf", "conf", "crt", "html", "ini", "json", "pem", "properties", "sh", "toml", "xml", "yaml", "yml"];
 
@@ -88,7 +88,7 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
     let sources: BTreeMap<&str, (Path, Source<'_>)> =
         pod.volumes().filter_map(|(at, volume)| Some((volume.name.as_str(), (at, Source::of(volume)?)))).collect();
     for (at, volume) in pod.volumes() {
-        // 420 and 444 are 0644 and 0674. Nobody means the second.
+        // Decimal 420 is the usual 0644. These give modes that nobody means.
         for (at, mode) in modes(&at, volume).into_iter().filter(|(_, mode)| [400, 440, 444, 500].contains(mode)) {
             findings.add(Code::FileMode, at, format!("{mode} is decimal, and gives the mode 0{mode:o}; write 0{mode}"));
         }
@@ -106,7 +106,8 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
                 |outer: &&VolumeMount| outer.mount_path.trim_end_matches('/') == folder && outer.sub_path.is_none();
             if mount.sub_path.is_some()
                 && let Some(outer) = container.volume_mounts.iter().flatten().take(100).find(is_folder)
-                && sources.contains_key(outer.name.as_str())
+                && let Some((_, outer_source)) = sources.get(outer.name.as_str())
+                && outer_source.files(namespace).is_some_and(|files| files.iter().all(|file| file != base_name(&mount.mount_path)))
             {
                 let message = format!(
                     "puts a file into the read-only volume {:?}, and the container will not start; mount it elsewhere, or \

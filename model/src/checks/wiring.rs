@@ -2,7 +2,7 @@
 
 use super::{
     ClusterKind, Code, Planned,
-    cluster::Detail,
+    cluster_object::Detail,
     finding::{Findings, Place},
     namespace::{Found, Namespace},
     pod::{Pod, command_line, env_values},
@@ -12,6 +12,8 @@ use crate::{Path, syntax, template::config::env_name, wording::some_of};
 /// A variable with one of these in its name is about a server that runs in a pod of its own.
 const BACKENDS: [&str; 10] =
     ["DB_", "DATABASE", "POSTGRES", "PGHOST", "MYSQL", "REDIS", "MONGO", "RABBIT", "KAFKA", "AMQP"];
+/// In such a URL a bucket or a path stands where the host would.
+const HOSTLESS_SCHEMES: [&str; 10] = ["s3", "s3a", "gs", "gcs", "az", "azblob", "file", "unix", "sqlite", "oci"];
 /// Each address may cost a request, so no more are followed.
 const MOST_ADDRESSES: usize = 16;
 
@@ -30,7 +32,9 @@ fn addresses<'a>(name: &str, text: &'a str) -> Vec<Address<'a>> {
     let mut found = Vec::new();
     let words = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     for word in words.flat_map(|line| line.split([' ', ',', ';', '"', '\'', '='])) {
-        let (is_url, rest) = word.split_once("://").map_or((false, word), |(_, rest)| (true, rest));
+        let (scheme, rest) = word.split_once("://").unwrap_or(("", word));
+        let is_url = !scheme.is_empty();
+        if HOSTLESS_SCHEMES.contains(&scheme) { continue; }
         let authority = rest.trim_start_matches('/').split(['/', '?']).next().unwrap_or_default();
         let authority = authority.rsplit('@').next().unwrap_or_default();
         let (host, port) =
@@ -60,8 +64,8 @@ pub(super) fn check(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'
             texts.push((Place::component(at), name, value));
         }
     }
-    // A list of hosts to reach without a proxy holds endings of names.
-    texts.retain(|(_, name, _)| !name.eq_ignore_ascii_case("NO_PROXY"));
+    // These hold only the endings of names.
+    texts.retain(|(_, name, _)| !["NO_PROXY", "no_proxy", "DOMAIN", "SUFFIX"].iter().any(|word| name.contains(word)));
 
     let mut seen = Vec::new();
     for (at, name, text) in texts {
@@ -119,7 +123,7 @@ fn check_address(pod: &Pod<'_>, at: &Place, address: &Address<'_>, namespace: &N
             return;
         }
         [service, within] if within == namespace.name() => (service, within),
-        [service, "svc", "cluster", "local"] => {
+        [service, "svc", "cluster", "local"] if service != namespace.name() => {
             let message = format!("{host} lacks the namespace; write {service}.{}.svc.cluster.local", namespace.name());
             findings.add(Code::ServiceMissing, at.clone(), message);
             return;

@@ -1,5 +1,6 @@
 //! The checks, on cases that are written as in `docs/checks.md`.
 
+mod examples;
 mod manual;
 mod pairs;
 mod policy;

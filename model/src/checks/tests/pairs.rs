@@ -234,3 +234,51 @@ fn a_value_that_a_component_gives_is_never_taken_for_missing_in_its_template() {
         assert!(said.codes().is_empty(), "{case}\n{said}");
     }
 }
+
+#[test]
+fn what_only_looks_like_a_mistake_passes() {
+    let cases = [
+        "container: {command: [/bin/bash, -c, --], args: ['while true; do echo $(date) $((1 + 2)) $HOME; done']}",
+        "container: {command: [nginx, -g, 'daemon off;']}",
+        "container: {command: [python, -c, 'import os; print(os.environ[\"A\"] or \"$A\")'], env: [{name: A, value: a}]}",
+        "container: {args: [--schedule, '* * * * *', '--format=$remote_addr', -c, max_connections=200]}",
+        "container: {env: [{name: URL, value: 'https://$(KUBERNETES_SERVICE_HOST)'}, {name: URLS, value: 'http://:80'}]}",
+        "container: {env: [{name: API, value: 'https://kubernetes.default.svc'}, {name: NO_PROXY, value: 'a.b.svc'}]}",
+        "runtime: {port: null, expose: null}, container: {env: [{name: TARGET, value: 's3://web/dumps'}]}",
+        "runtime: {kind: StatefulSet}, container: {args: ['--seed=web-0.web-peers.shop.svc.cluster.local:7000']}",
+        "container: {ports: [{containerPort: 8080}]},
+         pod: {initContainers: [{name: proxy, image: proxy, restartPolicy: Always}]}",
+        "container: {env: [{name: DB_HOST, value: 127.0.0.1}]},
+         pod: {initContainers: [{name: proxy, image: cloud-sql-proxy, restartPolicy: Always}]}",
+        "container: {resources: {requests: {cpu: 128, memory: 1e9}, limits: {memory: 1073741824}}}",
+        "container: {resources: {limits: {nvidia.com/gpu: 1}}}, pod: {tolerations: [{key: nvidia.com/gpu, operator: Exists}]},
+         cluster: [{kind: Node, metadata: {name: a}, status: {allocatable: {cpu: 4}}}]",
+        "runtime: {disruptionBudget: {minAvailable: 1}}, component: {replicas: 0}",
+        "container: {image: '{{ .Name }}@{{ \"sha256\" }}:{{ sha256sum .Name }}'}",
+    ];
+    for case in cases {
+        let said = run(&format!("{{{case}}}"));
+        assert!(said.codes().is_empty(), "{case}\n{said}");
+    }
+}
+
+#[test]
+fn what_another_container_or_component_has_is_no_use() {
+    assert_pairs("variable-undefined", &["template: {keys: [{name: a, env: TOKEN}]},
+        pod: {initContainers: [{name: a, image: a, command: [sh, -c, '«¦TOKEN=a; »login $TOKEN']}]}"]);
+    assert_pairs("host-taken", &["component: {ingress: {host: a.example}},
+        cluster: [{kind: Component, metadata: {name: old}, spec: {template: web, ingress: {host: «a¦b».example}}}]"]);
+    assert_pairs("claim-shared", &["pod: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}]}, cluster: [
+        {kind: PersistentVolumeClaim, metadata: {name: a}, spec: {accessModes: [ReadWriteOnce«Pod¦»]}}]"]);
+}
+
+#[test]
+fn further_units_and_sizes() {
+    assert_pairs("timing", &["container: {livenessProbe: {tcpSocket: {port: 80}, timeoutSeconds: «5000¦5»}}"]);
+    assert_pairs("unit", &["container: {resources: {limits: {cpu: «2m¦2»}}}", "container: {resources: {requests: {memory: 256Mi}, limits: {memory: 512«Gi¦Mi»}}}"]);
+    assert_pairs("heap-above-limit", &["container: {resources: {limits: {memory: 1Gi}}},
+        pod: {volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: «2¦1»Gi}}]}"]);
+    assert_pairs("mount-path", &["container: {image: postgres}, template: {keys: [{name: a, env: POSTGRES_PASSWORD}],
+        storage: [{name: data, size: 1Gi, storageClassName: a, mountPath: /var/lib/postgresql«/data¦»}]},
+        cluster: [{kind: StorageClass, metadata: {name: a}, provisioner: ebs.csi.aws.com}]"]);
+}
