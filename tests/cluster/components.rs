@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stackgate_harness::{Cluster, Fault, Requests, condition, eventually};
 
 use crate::{
-    fixtures::{Web, merged, revisions, yaml},
+    fixtures::{Web, merged, relaxed, revisions, yaml},
     private, setup, shared,
 };
 
@@ -153,7 +153,7 @@ fn a_stuck_rollout_is_not_ready_though_old_pods_serve_and_says_why() {
     ns.wait_condition("component/nowhere", "Stalled", true, "Unschedulable");
 
     ns.kubectl(&["label", "namespace", ns.name(), "pod-security.kubernetes.io/enforce=restricted"]);
-    ns.accepts(&web.component("root", "{}"));
+    ns.accepts(&relaxed(&web.component("root", "{}")));
     assert!(ns.wait_condition("component/root", "Ready", false, "FailedCreate").contains("violates PodSecurity"));
 }
 
@@ -372,7 +372,7 @@ fn a_refused_child_leaves_the_config_as_it_was_and_the_volume_to_one_writer() {
     let grows = || ns.try_kubectl(&["patch", "pvc/db-data", "--dry-run=server", "--patch", &grow], "").success();
     eventually("the quota is in force", grows, |grows| !grows);
 
-    ns.accepts(&web.component("db", "{storage: {data: {size: 5Gi}}, config: {greeting: new}}"));
+    ns.accepts(&relaxed(&web.component("db", "{storage: {data: {size: 5Gi}}, config: {greeting: new}}")));
     assert!(ns.wait_condition("component/db", "Stalled", true, "Invalid").contains("exceeded quota"));
     assert_eq!(ns.get("configmap/db-env")["data"]["GREETING"], "hello");
     ns.kubectl(&["scale", "deployment/db", "--replicas=3"]);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stackgate_harness::{Cluster, Fault, Requests, condition, eventually, unique};
 
 use crate::{
-    fixtures::{Web, merged, revisions},
+    fixtures::{Web, merged, relaxed, revisions},
     neighbours::{Fighter, Mutator},
     setup, shared,
 };
@@ -178,7 +178,7 @@ fn a_refused_child_stops_neither_reloads_nor_a_true_version_and_reloads_are_no_c
     (1..=7).for_each(change);
     assert_eq!(notes(&ns, "Contended"), [""; 0]);
 
-    ns.accepts(&web.component("web", "{version: '2', ingress: {host: a.example.com}}"));
+    ns.accepts(&relaxed(&web.component("web", "{version: '2', ingress: {host: a.example.com}}")));
     ns.wait_condition("component/web", "Stalled", true, "Invalid");
     assert_eq!(ns.get("component/web")["status"]["version"], "2");
     eventually("the new version's pods", || revisions(&ns, "web"), |now| *now == 9);
@@ -286,7 +286,7 @@ fn a_refusal_that_reads_differently_each_time_backs_off() {
     ));
     let probe = || ns.try_kubectl(&["create", "service", "clusterip", "probe", "--tcp=80", "--dry-run=server"], "");
     eventually("the policy is in force", probe, |output| !output.success());
-    ns.accepts(&Web::applied(&ns, "{}").component("web", "{}"));
+    ns.accepts(&relaxed(&Web::applied(&ns, "{}").component("web", "{}")));
     ns.wait_condition("component/web", "Stalled", true, "Invalid");
     assert_slows_down(&ns, "services", 7);
     ns.delete(&format!("validatingadmissionpolicybinding/{name}"));

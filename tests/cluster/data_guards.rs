@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stackgate_harness::{Cluster, Sandbox, eventually, unique};
 
 use crate::{
-    fixtures::{Web, merged, revisions},
+    fixtures::{Web, merged, relaxed, revisions},
     private, shared,
     stacks::{assert_warns, wait_message},
 };
@@ -156,7 +156,7 @@ fn a_host_path_whose_claim_is_refused_leaves_nothing_outside_its_namespace() {
     ns.wait_until("resourcequota/none", |quota| quota["status"]["used"].is_object());
     let web = Web::new(DATABASE);
     ns.accepts(&web.template(ON_HOST));
-    ns.accepts(&web.component("db", "{}"));
+    ns.accepts(&relaxed(&web.component("db", "{}")));
     wait_message(&ns, "component/db", "exceeded quota");
     ns.delete("component/db");
     ns.wait_gone("component/db");

@@ -87,3 +87,9 @@ impl Web {
 pub fn revisions(cluster: &Cluster, component: &str) -> usize {
     cluster.list("replicaset", &format!("stackgate.dev/component={component}")).len()
 }
+
+/// The same object with `stackgate.dev/admission: warn`, for a test of what the controller does with a fault that
+/// admission would refuse.
+pub fn relaxed(object: &str) -> String {
+    merged(yaml(object), "metadata: {annotations: {stackgate.dev/admission: warn}}").to_string()
+}

@@ -6,11 +6,9 @@ use stackgate_harness::{Cluster, Output, Sandbox, eventually, unique};
 
 use crate::{
     STACKGATE,
-    fixtures::{Web, merged, object, yaml},
+    fixtures::{Web, merged, object, relaxed, yaml},
     setup, shared,
 };
-
-const WARN: &str = "metadata: {annotations: {stackgate.dev/admission: warn}}";
 
 /// A Template whose container has these further fields, and whose pod has those.
 fn with_pod(container: &str, pod: &str) -> Web {
@@ -83,7 +81,7 @@ fn enforced_pod_security_refuses_a_new_pod_and_no_later_edit() {
     );
     ns.accepts(&web.component("idle", "{replicas: 0}"));
     ns.apply(&web.component("idle", "{replicas: 1}"), &[]).denied("spec.template", "violates PodSecurity");
-    ns.accepts(&merged(web.object("restored", "{}"), WARN).to_string());
+    ns.accepts(&relaxed(&web.component("restored", "{}")));
     let warnings = ns.accepts(&web.component("old", "{version: '2'}"));
     assert!(warnings.iter().any(|warning| warning.contains("still refuses its Pod")), "{warnings:?}");
 }

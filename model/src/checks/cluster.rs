@@ -3,10 +3,7 @@
 //! A check asks a [`ClusterView`] for just what the pod refers to. The webhook answers from the API server, and
 //! `stackgate check` from the files. Where the view cannot tell, the check says nothing.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::core::{ApiResource, GroupVersionKind};
 
@@ -149,4 +146,3 @@ impl ClusterView for ClusterObjects {
         (has_kind || lookup.name.as_ref().is_some_and(has_name)).then(|| self.matching(lookup))
     }
 }
-

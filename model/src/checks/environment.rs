@@ -149,7 +149,12 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
 }
 
 /// Config and keys reach only the first container, and a script in another may count on them too.
-fn check_borrowed<F: FnOnce() -> Imported>(pod: &Pod<'_>, environment: &Environment<'_, F>, line: &CommandLine<'_>, findings: &mut Findings) {
+fn check_borrowed<F: FnOnce() -> Imported>(
+    pod: &Pod<'_>,
+    environment: &Environment<'_, F>,
+    line: &CommandLine<'_>,
+    findings: &mut Findings,
+) {
     let first_at = Path::new("containers").index(0);
     let Some(first) = pod.spec.containers.first() else { return };
     if *environment.at == first_at {
@@ -157,14 +162,21 @@ fn check_borrowed<F: FnOnce() -> Imported>(pod: &Pod<'_>, environment: &Environm
     }
     for (at, script) in line.words.iter().skip(line.plain_words()) {
         let is_borrowed = |name: &&str| {
-            let first_has_it = first.env.iter().flatten().any(|variable| variable.name == *name) || pod.config.iter().any(|(key, _)| key == name);
+            let first_has_it = first.env.iter().flatten().any(|variable| variable.name == *name)
+                || pod.config.iter().any(|(key, _)| key == name);
             // The script may set it, read it from a file, or have a fallback for it.
-            let provides_it = [format!("{name}="), format!("{name}:"), format!("{name}-"), "source ".to_owned(), ". /".to_owned()];
-            is_in_capitals(name) && first_has_it && !FROM_THE_IMAGE.contains(name) && environment.lacks(name)
+            let provides_it =
+                [format!("{name}="), format!("{name}:"), format!("{name}-"), "source ".to_owned(), ". /".to_owned()];
+            is_in_capitals(name)
+                && first_has_it
+                && !FROM_THE_IMAGE.contains(name)
+                && environment.lacks(name)
                 && !provides_it.iter().any(|sign| script.contains(sign.as_str()))
         };
         if let Some(name) = shell_references(script).take(100).find(is_borrowed) {
-            let message = format!("${name} is empty here, since only the first container has that variable; add it to this container's `env`");
+            let message = format!(
+                "${name} is empty here, since only the first container has that variable; add it to this container's `env`"
+            );
             environment.rests_on_names(findings.add(Code::VariableUndefined, at, message));
         }
     }

@@ -137,12 +137,18 @@ fn check_is_free(
     for id in resolved.observed.neighbours(&resolved.id, MOST_COMPARED / 2).iter().filter(|id| **id != resolved.id) {
         let Some(other) = resolved.observed.component(id) else { continue };
         let is_same = |theirs: &IngressChoice| {
-            theirs.host == route.host && theirs.path == route.choice.path && theirs.class_name == route.choice.class_name
+            theirs.host == route.host
+                && theirs.path == route.choice.path
+                && theirs.class_name == route.choice.class_name
         };
         // Its Template may make it a canary.
-        let is_alike = other.spec.template == resolved.component.spec.template && route.annotations.keys().all(|key| !key.contains("canary"));
+        let is_alike = other.spec.template == resolved.component.spec.template
+            && route.annotations.keys().all(|key| !key.contains("canary"));
         if is_alike && other.spec.ingress.as_ref().is_some_and(is_same) {
-            let message = format!("{id} asks for {}{} too, and only one gets the traffic; choose another host or path", route.host, route.path);
+            let message = format!(
+                "{id} asks for {}{} too, and only one gets the traffic; choose another host or path",
+                route.host, route.path
+            );
             findings.add(Code::HostTaken, at("host"), message);
             return;
         }

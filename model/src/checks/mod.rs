@@ -12,9 +12,6 @@
 mod blame;
 mod cluster;
 mod cluster_object;
-mod programs;
-mod schedule;
-mod spreading;
 mod codes;
 mod command;
 mod component;
@@ -29,10 +26,13 @@ mod pod;
 mod policy;
 mod ports;
 mod probes;
+mod programs;
 mod quota;
 mod references;
 mod resources;
+mod schedule;
 mod security;
+mod spreading;
 mod storage;
 mod template;
 #[cfg(test)]

@@ -4,10 +4,21 @@
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 
 use super::{
-    ClusterKind, Code, Planned, cluster_object::{Detail, Node}, finding::Findings, namespace::Namespace, pod::Pod,
-    quota::{largest, of_pod}, spreading::{check_selectors, check_spreading, required_topology_keys},
+    ClusterKind, Code, Planned,
+    cluster_object::{Detail, Node},
+    finding::Findings,
+    namespace::Namespace,
+    pod::Pod,
+    quota::{largest, of_pod},
+    spreading::{check_selectors, check_spreading, required_topology_keys},
 };
-use crate::{Kind, Path, api::Strings, observed::HOSTNAME, quantity::Amount, wording::{nearest, quoted}};
+use crate::{
+    Kind, Path,
+    api::Strings,
+    observed::HOSTNAME,
+    quantity::Amount,
+    wording::{nearest, quoted},
+};
 
 /// The labels by which clouds name a pool of nodes, which may be scaled to zero.
 const POOL_LABELS: [&str; 7] = [
@@ -78,7 +89,8 @@ pub(super) fn check(
 /// pools, and a toleration for a taint that no node has, since dedicated pools are tainted.
 fn asks_for_a_pool(pod: &Pod<'_>, nodes: &[(&str, &Node)]) -> bool {
     let is_unused = |toleration: &&Toleration| {
-        let is_built_in = toleration.key.as_ref().is_none_or(|key| key.starts_with("node.") || key.starts_with("node-role."));
+        let is_built_in =
+            toleration.key.as_ref().is_none_or(|key| key.starts_with("node.") || key.starts_with("node-role."));
         !is_built_in && nodes.iter().flat_map(|(_, node)| &node.taints).all(|taint| !tolerates(toleration, taint))
     };
     let unused: Vec<&Toleration> = pod.spec.tolerations.iter().flatten().filter(is_unused).collect();
@@ -225,4 +237,3 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let has_value = toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
     is_any_or(&toleration.key, &taint.key) && is_any_or(&toleration.effect, &taint.effect) && (!compares || has_value)
 }
-

@@ -151,8 +151,8 @@ fn check_target(pod: &Pod<'_>, at: &Place, service: &ServicePort, findings: &mut
     let first = pod.spec.containers.first().and_then(|container| container.ports.as_ref());
     if let Some(spare) = first.into_iter().flatten().find(|port| is_spare(port))
         && pod.running_containers().all(|(_, container)| container.ports.is_some())
-&& !is_mentioned(pod, number)
-&& !is_probed(pod, number)
+        && !is_mentioned(pod, number)
+        && !is_probed(pod, number)
     {
         let message = format!(
             "the Service's port {} goes to port {number} of the pod, but the container declares {}; set targetPort to \

@@ -59,12 +59,20 @@ fn looks_like_milliseconds(seconds: i64) -> bool {
 }
 
 fn check_seconds(at: &Path, probe: &Probe, findings: &mut Findings) {
-    let fields = [("initialDelaySeconds", probe.initial_delay_seconds), ("periodSeconds", probe.period_seconds), ("timeoutSeconds", probe.timeout_seconds)];
+    let fields = [
+        ("initialDelaySeconds", probe.initial_delay_seconds),
+        ("periodSeconds", probe.period_seconds),
+        ("timeoutSeconds", probe.timeout_seconds),
+    ];
     for (field, seconds) in fields {
         if let Some(seconds) = seconds
             && looks_like_milliseconds(seconds.into())
         {
-            findings.add(Code::Timing, at.field(field), format!("counts seconds, not milliseconds; did you mean {}?", seconds / 1000));
+            findings.add(
+                Code::Timing,
+                at.field(field),
+                format!("counts seconds, not milliseconds; did you mean {}?", seconds / 1000),
+            );
         }
     }
 }

@@ -3,7 +3,11 @@
 use k8s_openapi::api::core::v1::Container;
 
 use super::{
-    ClusterKind, Code, finding::{Findings, Place}, images::{official_name, repository}, namespace::Namespace, pod::{Pod, base_name},
+    ClusterKind, Code,
+    finding::{Findings, Place},
+    images::{official_name, repository},
+    namespace::Namespace,
+    pod::{Pod, base_name},
 };
 use crate::Path;
 
@@ -23,9 +27,12 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
 
 fn check_password(pod: &Pod<'_>, at: &Path, container: &Container, namespace: &Namespace<'_>, findings: &mut Findings) {
     let image = official_name(container.image.as_deref().unwrap_or_default());
-    let Some((image, server, wanted, signs)) = DATABASES.into_iter().find(|(name, ..)| Some(*name) == image) else { return };
+    let Some((image, server, wanted, signs)) = DATABASES.into_iter().find(|(name, ..)| Some(*name) == image) else {
+        return;
+    };
     let first_argument = container.args.iter().flatten().next();
-    let runs_server = container.command.is_none() && first_argument.is_none_or(|word| word == server || word.starts_with('-'));
+    let runs_server =
+        container.command.is_none() && first_argument.is_none_or(|word| word == server || word.starts_with('-'));
     // An init container may restore data, which needs no password.
     if !runs_server || pod.kind.runs_to_completion() || pod.spec.init_containers.iter().flatten().next().is_some() {
         return;
@@ -40,7 +47,10 @@ fn check_password(pod: &Pod<'_>, at: &Path, container: &Container, namespace: &N
     if !names.iter().any(|name| signs.iter().any(|sign| name.contains(sign))) {
         let message = format!("the image {image} sets up no database without {wanted}; add a key with that `env`");
         let finding = findings.add(Code::PasswordMissing, at.field("env"), message);
-        finding.only(Place::names_in(&at.field("env"))).and(Place::ImageName(at.clone())).and(Path::new("initContainers"));
+        finding
+            .only(Place::names_in(&at.field("env")))
+            .and(Place::ImageName(at.clone()))
+            .and(Path::new("initContainers"));
         finding.and(at.field("envFrom")).and(at.field("command")).and(at.field("args").index(0));
     }
 }

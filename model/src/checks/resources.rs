@@ -31,8 +31,14 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
             && *limit >= Amount::whole(128 << 30)
             && *request < Amount::whole(1 << 30)
         {
-            let message = format!("a limit of {} beside a request of {} limits nothing; did you mean Mi?", limit.show("memory"), request.show("memory"));
-            findings.add(Code::Unit, amount_path(&at, "limits", "memory"), message).and(amount_path(&at, "requests", "memory"));
+            let message = format!(
+                "a limit of {} beside a request of {} limits nothing; did you mean Mi?",
+                limit.show("memory"),
+                request.show("memory")
+            );
+            findings
+                .add(Code::Unit, amount_path(&at, "limits", "memory"), message)
+                .and(amount_path(&at, "requests", "memory"));
         }
         check_program_settings(pod, &at, container, findings);
     }
@@ -48,13 +54,19 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
 
 /// The files of such a volume count against the memory limits.
 fn check_volume_in_memory(pod: &Pod<'_>, at: &Path, volume: &Volume, findings: &mut Findings) {
-    let Some(empty_dir) = volume.empty_dir.as_ref().filter(|empty_dir| empty_dir.medium.as_deref() == Some("Memory")) else { return };
+    let Some(empty_dir) = volume.empty_dir.as_ref().filter(|empty_dir| empty_dir.medium.as_deref() == Some("Memory"))
+    else {
+        return;
+    };
     let [container] = &pod.spec.containers[..] else { return };
     if let Some(size) = empty_dir.size_limit.as_ref().and_then(|size| Amount::parse(&size.0).ok())
         && let Some(limit) = amounts(container, "limits").get("memory")
         && size > *limit
     {
-        let message = format!("is above the memory limit of {}, which its files count against; lower it, or raise the limit", limit.show("memory"));
+        let message = format!(
+            "is above the memory limit of {}, which its files count against; lower it, or raise the limit",
+            limit.show("memory")
+        );
         let limit_at = amount_path(&Path::new("containers").index(0), "limits", "memory");
         findings.add(Code::HeapAboveLimit, at.field("emptyDir").field("sizeLimit"), message).and(limit_at);
     }
@@ -92,9 +104,10 @@ fn check_unit(at: &Path, field: &str, name: &str, text: &str, findings: &mut Fin
             let is = if unit.is_empty() { "whole cores" } else { "a number of cores, with a unit for bytes" };
             (Code::Unit, format!("{shown} is {is}; for thousandths of a core write {number}m"))
         }
-        "cpu" if field == "limits" && unit == "m" && ["1", "2", "3", "4"].contains(&number) => {
-            (Code::Unit, format!("{shown} is thousandths of a core, too little to start a program; for cores write {number}"))
-        }
+        "cpu" if field == "limits" && unit == "m" && ["1", "2", "3", "4"].contains(&number) => (
+            Code::Unit,
+            format!("{shown} is thousandths of a core, too little to start a program; for cores write {number}"),
+        ),
         "cpu" if unit == "m" && number.starts_with("0.") => {
             (Code::Unit, format!("{shown} is less than a thousandth of a core; write {number}"))
         }

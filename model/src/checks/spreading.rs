@@ -4,7 +4,14 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::{api::core::v1::PodAffinityTerm, apimachinery::pkg::apis::meta::v1::LabelSelector};
 
-use super::{Code, Planned, cluster_object::Node, finding::{Findings, Place}, nodes::meets, pod::{Pod, items}, quota::needs_an_extra_pod};
+use super::{
+    Code, Planned,
+    cluster_object::Node,
+    finding::{Findings, Place},
+    nodes::meets,
+    pod::{Pod, items},
+    quota::needs_an_extra_pod,
+};
 use crate::{Path, api::Strings, labels, observed::HOSTNAME, wording::quoted};
 
 /// The required terms of `podAffinity` or `podAntiAffinity`.

@@ -6,8 +6,8 @@ use super::{
     ClusterKind, Code, Planned,
     cluster_object::Detail,
     finding::{Findings, Place},
-    namespace::Namespace,
     images::official_name,
+    namespace::Namespace,
     pod::Pod,
     quota::needs_an_extra_pod,
     resources::too_few_bytes,
@@ -110,8 +110,11 @@ fn check_new_claim(
 }
 
 fn keeps_postgres_at_the_top(container: &Container, volume: &str) -> bool {
-    let is_at_the_top = |mount: &VolumeMount| mount.name == volume && mount.mount_path == "/var/lib/postgresql/data" && mount.sub_path.is_none();
-    let may_set_folder = container.env_from.is_some() || container.env.iter().flatten().any(|variable| variable.name == "PGDATA");
+    let is_at_the_top = |mount: &VolumeMount| {
+        mount.name == volume && mount.mount_path == "/var/lib/postgresql/data" && mount.sub_path.is_none()
+    };
+    let may_set_folder =
+        container.env_from.is_some() || container.env.iter().flatten().any(|variable| variable.name == "PGDATA");
     official_name(container.image.as_deref().unwrap_or_default()) == Some("postgres")
         && !may_set_folder
         && container.volume_mounts.iter().flatten().any(is_at_the_top)
@@ -121,7 +124,9 @@ fn keeps_postgres_at_the_top(container: &Container, volume: &str) -> bool {
 fn check_shared_claims(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Findings) {
     let pods = planned.pods();
     let runs_several = pods > 1 || pod.kind == Kind::DaemonSet;
-    if !runs_several && !needs_an_extra_pod(planned) { return; }
+    if !runs_several && !needs_an_extra_pod(planned) {
+        return;
+    }
     let is_on_one_node = pod.spec.node_name.is_some()
         || pod.spec.node_selector.as_ref().is_some_and(|selector| selector.contains_key(HOSTNAME))
         || pod.spec.affinity.as_ref().is_some_and(|affinity| affinity.pod_affinity.is_some());
@@ -131,7 +136,10 @@ fn check_shared_claims(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespac
         let Detail::Claim { access_modes } = found.detail() else { continue };
         let only = match &access_modes[..] {
             [mode] if mode == "ReadWriteOncePod" && !runs_several => {
-                let message = format!("only one pod can mount the claim {:?}, so a rolling update stalls; use the strategy Recreate", source.claim_name);
+                let message = format!(
+                    "only one pod can mount the claim {:?}, so a rolling update stalls; use the strategy Recreate",
+                    source.claim_name
+                );
                 findings.add(Code::ClaimShared, at, message);
                 continue;
             }

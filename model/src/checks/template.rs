@@ -7,13 +7,13 @@ use k8s_openapi::api::core::v1::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    ClusterKind, ClusterObject, Policy, blame, disruption,
+    ClusterKind, ClusterObject, Policy, Severity, blame, disruption,
     finding::Findings,
     images,
     namespace::Namespace,
     pod::Pod,
-    schedule,
     policy::{Fault, check_allowed, was_there},
+    schedule,
 };
 use crate::{
     Cause, CompiledTemplate, Kind, Problem, Problems,
@@ -35,6 +35,10 @@ pub(crate) fn check_template(new: &CompiledTemplate, old: Option<&CompiledTempla
     let earlier = old.map(faults_of).unwrap_or_default();
     for fault in faults_of(new) {
         let is_new = !was_there(&earlier, &fault);
+        // Its author has been warned of it, and has kept it.
+        if !is_new && matches!(fault.code.severity(), Severity::Slip | Severity::Warning) {
+            continue;
+        }
         problems.extend(policy.apply(fault.code, Problem::new(Cause::Invalid, fault.field, fault.message), is_new));
     }
     problems

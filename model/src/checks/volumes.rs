@@ -20,8 +20,7 @@ use crate::{
 
 const DEFAULT_MODE: i32 = 0o644;
 /// A volume at one of these hides what every program needs.
-const SYSTEM_FOLDERS: [&str; 8] =
-    ["", "/bin", "/etc", "/lib", "/sbin", "/usr", "/usr/bin", "/usr/lib"];
+const SYSTEM_FOLDERS: [&str; 8] = ["", "/bin", "/etc", "/lib", "/sbin", "/usr", "/usr/bin", "/usr/lib"];
 const FILE_ENDINGS: [&str; 14] =
     ["cfg", "cnf", "conf", "crt", "html", "ini", "json", "pem", "properties", "sh", "toml", "xml", "yaml", "yml"];
 
@@ -107,7 +106,9 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
             if mount.sub_path.is_some()
                 && let Some(outer) = container.volume_mounts.iter().flatten().take(100).find(is_folder)
                 && let Some((_, outer_source)) = sources.get(outer.name.as_str())
-                && outer_source.files(namespace).is_some_and(|files| files.iter().all(|file| file != base_name(&mount.mount_path)))
+                && outer_source
+                    .files(namespace)
+                    .is_some_and(|files| files.iter().all(|file| file != base_name(&mount.mount_path)))
             {
                 let message = format!(
                     "puts a file into the read-only volume {:?}, and the container will not start; mount it elsewhere, or \

@@ -34,7 +34,9 @@ fn addresses<'a>(name: &str, text: &'a str) -> Vec<Address<'a>> {
     for word in words.flat_map(|line| line.split([' ', ',', ';', '"', '\'', '='])) {
         let (scheme, rest) = word.split_once("://").unwrap_or(("", word));
         let is_url = !scheme.is_empty();
-        if HOSTLESS_SCHEMES.contains(&scheme) { continue; }
+        if HOSTLESS_SCHEMES.contains(&scheme) {
+            continue;
+        }
         let authority = rest.trim_start_matches('/').split(['/', '?']).next().unwrap_or_default();
         let authority = authority.rsplit('@').next().unwrap_or_default();
         let (host, port) =

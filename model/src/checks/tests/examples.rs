@@ -5,7 +5,11 @@ use std::fs;
 use serde_json::Value;
 
 use super::Whole;
-use crate::{Kind, admission::{Judgement, Worlds, judge}, world::World};
+use crate::{
+    Kind,
+    admission::{Judgement, Worlds, judge},
+    world::World,
+};
 
 #[test]
 fn the_examples_give_no_finding_in_any_order() {

@@ -264,21 +264,42 @@ fn what_only_looks_like_a_mistake_passes() {
 
 #[test]
 fn what_another_container_or_component_has_is_no_use() {
-    assert_pairs("variable-undefined", &["template: {keys: [{name: a, env: TOKEN}]},
-        pod: {initContainers: [{name: a, image: a, command: [sh, -c, '«¦TOKEN=a; »login $TOKEN']}]}"]);
-    assert_pairs("host-taken", &["component: {ingress: {host: a.example}},
-        cluster: [{kind: Component, metadata: {name: old}, spec: {template: web, ingress: {host: «a¦b».example}}}]"]);
-    assert_pairs("claim-shared", &["pod: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}]}, cluster: [
-        {kind: PersistentVolumeClaim, metadata: {name: a}, spec: {accessModes: [ReadWriteOnce«Pod¦»]}}]"]);
+    assert_pairs(
+        "variable-undefined",
+        &["template: {keys: [{name: a, env: TOKEN}]},
+        pod: {initContainers: [{name: a, image: a, command: [sh, -c, '«¦TOKEN=a; »login $TOKEN']}]}"],
+    );
+    assert_pairs(
+        "host-taken",
+        &["component: {ingress: {host: a.example}},
+        cluster: [{kind: Component, metadata: {name: old}, spec: {template: web, ingress: {host: «a¦b».example}}}]"],
+    );
+    assert_pairs(
+        "claim-shared",
+        &["pod: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}]}, cluster: [
+        {kind: PersistentVolumeClaim, metadata: {name: a}, spec: {accessModes: [ReadWriteOnce«Pod¦»]}}]"],
+    );
 }
 
 #[test]
 fn further_units_and_sizes() {
     assert_pairs("timing", &["container: {livenessProbe: {tcpSocket: {port: 80}, timeoutSeconds: «5000¦5»}}"]);
-    assert_pairs("unit", &["container: {resources: {limits: {cpu: «2m¦2»}}}", "container: {resources: {requests: {memory: 256Mi}, limits: {memory: 512«Gi¦Mi»}}}"]);
-    assert_pairs("heap-above-limit", &["container: {resources: {limits: {memory: 1Gi}}},
-        pod: {volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: «2¦1»Gi}}]}"]);
-    assert_pairs("mount-path", &["container: {image: postgres}, template: {keys: [{name: a, env: POSTGRES_PASSWORD}],
+    assert_pairs(
+        "unit",
+        &[
+            "container: {resources: {limits: {cpu: «2m¦2»}}}",
+            "container: {resources: {requests: {memory: 256Mi}, limits: {memory: 512«Gi¦Mi»}}}",
+        ],
+    );
+    assert_pairs(
+        "heap-above-limit",
+        &["container: {resources: {limits: {memory: 1Gi}}},
+        pod: {volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: «2¦1»Gi}}]}"],
+    );
+    assert_pairs(
+        "mount-path",
+        &["container: {image: postgres}, template: {keys: [{name: a, env: POSTGRES_PASSWORD}],
         storage: [{name: data, size: 1Gi, storageClassName: a, mountPath: /var/lib/postgresql«/data¦»}]},
-        cluster: [{kind: StorageClass, metadata: {name: a}, provisioner: ebs.csi.aws.com}]"]);
+        cluster: [{kind: StorageClass, metadata: {name: a}, provisioner: ebs.csi.aws.com}]"],
+    );
 }
