@@ -120,7 +120,7 @@ impl ClusterView for View<'_> {
 }
 
 impl Admission {
-    /// Keeps what the checks know of nodes, quotas, LimitRanges, autoscalers and Ingresses current. It never ends.
+    /// Keeps what the checks know of nodes, quotas, limit ranges, autoscalers and Ingresses current. It never ends.
     /// Without it, each review lists them.
     pub fn watch_cluster(&self, client: Client) -> impl Future<Output = ()> + Send + use<> {
         let watches = self.watches.clone();

@@ -130,7 +130,7 @@ pub(super) fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &P
     manifest
 }
 
-/// A pod as the workload's controller would create it. Quotas, LimitRanges, pod security and most policies judge
+/// A pod as the workload's controller would create it. Quotas, limit ranges, pod security and most policies judge
 /// only pods.
 fn pod(workload: &Manifest, resolved: &ResolvedComponent<'_>) -> Option<Manifest> {
     // Where no controller makes ServiceAccounts, the API server would only wait for one and then refuse.

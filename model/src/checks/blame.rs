@@ -48,10 +48,12 @@ fn in_template(compiled: &CompiledTemplate, pod: &Pod<'_>, path: &Path) -> Resul
     };
     let mut steps = path.steps().to_vec();
     match &mut steps[..] {
-        [Step::Field(list), Step::Index(index), ..] if list == "volumes" && *index != EACH => {
-            if length(&runtime.pod["volumes"]).is_some_and(|written| *index >= written) {
-                return Err(section(pod.spec.volumes.iter().flatten().nth(*index).map(|volume| &volume.name)));
-            }
+        [Step::Field(list), Step::Index(index), ..]
+            if list == "volumes"
+                && *index != EACH
+                && length(&runtime.pod["volumes"]).is_some_and(|written| *index >= written) =>
+        {
+            return Err(section(pod.spec.volumes.iter().flatten().nth(*index).map(|volume| &volume.name)));
         }
         [Step::Field(containers), Step::Index(0), Step::Field(list), Step::Index(index), ..]
             if containers == "containers" && *index != EACH && runtime.pod["containers"][0].is_object() =>
@@ -61,7 +63,7 @@ fn in_template(compiled: &CompiledTemplate, pod: &Pod<'_>, path: &Path) -> Resul
             match list.as_str() {
                 "env" => *index = index.checked_sub(shift(first.env.as_ref().map(Vec::len))).ok_or("spec.keys")?,
                 "envFrom" => {
-                    *index = index.checked_sub(shift(first.env_from.as_ref().map(Vec::len))).ok_or("spec.config")?
+                    *index = index.checked_sub(shift(first.env_from.as_ref().map(Vec::len))).ok_or("spec.config")?;
                 }
                 "volumeMounts" if *index >= written => {
                     return Err(section(first.volume_mounts.iter().flatten().nth(*index).map(|mount| &mount.name)));

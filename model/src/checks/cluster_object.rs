@@ -42,7 +42,7 @@ pub(super) enum Detail {
     Limits(Vec<Limit>),
     Node(Node),
     Autoscaler(Autoscaler),
-    /// An IngressClass with its controller, or a StorageClass with its provisioner.
+    /// An `IngressClass` with its controller, or a StorageClass with its provisioner.
     Class {
         driver: String,
         is_default: bool,
@@ -77,7 +77,7 @@ pub(super) struct Certificate {
     pub not_after: i64,
 }
 
-/// One entry of a LimitRange.
+/// One entry of a limit range.
 #[derive(Debug)]
 pub(super) struct Limit {
     pub type_: String,

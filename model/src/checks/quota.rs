@@ -1,4 +1,4 @@
-//! The namespace's LimitRanges and quotas, for all the pods and for the extra one of a rollout.
+//! The namespace's limit ranges and quotas, for all the pods and for the extra one of a rollout.
 
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::util::intstr::IntOrString};
 
