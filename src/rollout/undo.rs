@@ -10,6 +10,7 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stackgate_model::decide::rollout::reported;
 
 use super::target::{MANAGER, Target};
 use crate::output::{one_line, print};
@@ -19,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
 
-    /// The number or hash of the revision to go back to [default: the last one that differs]
+    /// The number or hash of the revision to go back to [default: the last other one that reached every Component]
     #[arg(long, value_name = "REVISION")]
     to_revision: Option<String>,
 
@@ -38,11 +39,13 @@ pub async fn run(args: Args) -> Result<()> {
     let mut present = stored.as_object().cloned().unwrap_or_default();
     let rollout = present.remove("rollout");
     let present = Value::Object(present);
+    // The revisions after the stable one have failed or were superseded, so they are nothing to go back to.
+    let stable = reported(&target.decode(&object)?).map_or(i64::MAX, |reported| reported.stable);
     // As in kubectl, revision 0 stands for the one before.
     let revision = match args.to_revision.as_deref() {
         None | Some("0") => revisions
             .iter()
-            .rfind(|revision| revision.data != present)
+            .rfind(|revision| revision.number <= stable && revision.data != present)
             .with_context(|| format!("{target} has no earlier revision to go back to"))?,
         Some(wanted) => target.find(&revisions, wanted)?,
     };

@@ -343,6 +343,22 @@ fn it_looks_past_a_staged_rollout_to_its_end_but_not_past_a_pin() {
 }
 
 #[test]
+fn a_revision_that_was_rolled_back_is_not_foreseen_again() {
+    let ns = shared().namespace("diff");
+    let web = Web::applied(&ns, "{rollout: {timeout: 1s, onFailure: Rollback}}");
+    let component = web.component("web", "{}");
+    web.run(&ns, "web", "{}");
+    let bad = web.template("{version: never-pulls}");
+    ns.accepts(&bad);
+    ns.wait_condition(&format!("template/{}", web.name), "Stalled", true, "RolledBack");
+    ns.wait_until("component/web", |component| component["status"]["templateRevision"] == 1);
+    ns.wait_ready("component/web");
+    expect(diff(&ns, &files(&[&bad, &component]), &[]), 0, &[]);
+    expect(diff(&ns, &web.component("new", "{}"), &[]), 1, &["create Deployment new"]);
+    expect(diff(&ns, &web.template("{version: '1.28'}"), &[]), 1, &["nginx:1.28"]);
+}
+
+#[test]
 fn an_adopted_object_is_shown_as_changed_and_not_as_new() {
     let ns = shared().namespace("diff");
     let web = Web::applied(&ns, "{}");

@@ -140,7 +140,7 @@ codes! {
     MemoryLimit: "memory-limit", Error, "A memory limit is too low for any container to start.";
     Unit: "unit", Slip, "An amount lacks its unit, or has the wrong one.";
     HeapAboveLimit: "heap-above-limit", Slip,
-        "A program, or a volume in memory, is told to use all of the container's memory limit, or more.";
+        "A program, or a volume in memory, is told to use all of the memory that it may have, or more.";
 
     // Volumes and storage
     SubPath: "sub-path", Slip, "A subPath is none of the volume's files.";

@@ -39,6 +39,10 @@ const OPERATORS: [&str; 9] = ["&&", "||", "|", ">", ">>", "<", "2>&1", "&", ">/d
 const FILE_PROGRAMS: [&str; 7] = ["cp", "mv", "rm", "chown", "chmod", "ls", "cat"];
 /// These do their work and exit.
 const SHORT_PROGRAMS: [&str; 9] = ["echo", "printf", "true", "date", "mkdir", "touch", "cp", "chown", "chmod"];
+/// Only a shell has these.
+const BUILTINS: [&str; 4] = ["cd", "export", "source", "exec"];
+/// These run the word after them, or after `--`, as a program.
+const INITS: [&str; 2] = ["tini", "dumb-init"];
 /// The images of helpers that run until they are stopped.
 const PROXIES: [&str; 8] =
     ["cloud-sql-proxy", "gce-proxy", "proxyv2", "envoy", "fluent-bit", "fluentd", "oauth2-proxy", "pgbouncer"];
@@ -147,6 +151,7 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
     for (at, container) in pod.containers() {
         let main = CommandLine::of(&at, container);
         check_lifetime(pod, &at, container, &main, findings);
+        check_background(pod, &at, &main, findings);
         let others = [CommandLine::of_probes(&at, container), CommandLine::of_lifecycle(&at, container)];
         for line in [&main].into_iter().chain(others.iter().flatten()) {
             if !check_program(line, findings) {
@@ -180,6 +185,10 @@ fn check_program(line: &CommandLine<'_>, findings: &mut Findings) -> bool {
         line.report(Code::CommandNotFound, 0, message, findings);
         return true;
     }
+    if let Some((index, fault)) = no_program(line) {
+        line.report(Code::CommandNotFound, index, format!("{} {fault}", quoted(line.word(index))), findings);
+        return true;
+    }
     let Some((first, rest)) = program.split_once(char::is_whitespace) else { return false };
     let fix = format!("give each word an item of its own, as in [{first:?}, ...], or run it with [sh, -c]");
     // A path may have a space in it, as in "/opt/My App/run".
@@ -199,6 +208,33 @@ fn check_program(line: &CommandLine<'_>, findings: &mut Findings) -> bool {
         line.report(Code::ArgumentSplit, 0, format!("{} is passed as one word; {fix}", quoted(program)), findings);
     }
     is_suspect
+}
+
+/// The position of a word that stands where a program must and is none, and why as the rest of a sentence.
+fn no_program(line: &CommandLine<'_>) -> Option<(usize, &'static str)> {
+    let program = line.word(0);
+    if !line.has_program {
+        return None;
+    }
+    let starts_with_a_program =
+        |word: &str, separator| word.split_once(separator).is_some_and(|(first, _)| PROGRAMS.contains(&first));
+    if BUILTINS.contains(&program) {
+        return Some((0, "is built into the shell, and none runs this command; run it with [sh, -c] and one string"));
+    }
+    if program.split_once('=').is_some_and(|(name, _)| !name.contains(['/', ' ', '$'])) {
+        return Some((0, "is taken as the name of a program, since only a shell sets variables so; move it to `env`"));
+    }
+    if starts_with_a_program(program, ',') {
+        return Some((0, "is taken whole as the name of a program; give each word an item of its own"));
+    }
+    if program.ends_with('\n') && !program.trim().contains(char::is_whitespace) {
+        return Some((0, "ends in a line break, which becomes part of the program's name; write |- in place of |"));
+    }
+    let wrapped = if line.word(1) == "--" { 2 } else { 1 };
+    if INITS.contains(&base_name(program)) && starts_with_a_program(line.word(wrapped), ' ') {
+        return Some((wrapped, "is taken whole as the name of a program; give each word an item of its own"));
+    }
+    None
 }
 
 fn check_script(line: &CommandLine<'_>, findings: &mut Findings) {
@@ -221,6 +257,8 @@ fn check_script(line: &CommandLine<'_>, findings: &mut Findings) {
     } else if index + 1 < line.words.len()
         && !reads_arguments
         && !["--", "sh", "bash", "_"].contains(&line.word(index + 1))
+        // `su` has the user's name last.
+        && base_name(line.word(0)) != "su"
     {
         let message = format!(
             "the shell runs only the one item after -c, and ignores {}; join them in one string",
@@ -250,7 +288,8 @@ fn check_arguments(line: &CommandLine<'_>, at: &Path, container: &Container, fin
         let is_quoted =
             ['"', '\''].iter().any(|quote| value.len() > 1 && value.starts_with(*quote) && value.ends_with(*quote));
         let has_second_flag = value.contains(" --") && !value.starts_with(['-', '"', '\'']) && !flag.contains("arg");
-        let (code, message) = if OPERATORS.contains(&word) {
+        let is_a_separator = index > 0 && ["delim", "sep"].iter().any(|name| line.word(index - 1).contains(name));
+        let (code, message) = if OPERATORS.contains(&word) && !is_a_separator {
             (
                 Code::ShellSyntax,
                 format!("{NO_SHELL}, so {shown} is passed as text; run it with [sh, -c] and one string"),
@@ -288,6 +327,7 @@ fn check_lifetime(pod: &Pod<'_>, at: &Path, container: &Container, line: &Comman
     let program = base_name(program);
     let never_ends = match program {
         "sleep" => arguments == ["infinity"] || arguments == ["inf"],
+        "tail" if arguments.iter().any(|argument| argument.starts_with("--pid")) => false,
         "tail" => arguments.iter().any(|argument| ["-f", "-F"].contains(argument)),
         _ => false,
     };
@@ -313,4 +353,18 @@ fn check_lifetime(pod: &Pod<'_>, at: &Path, container: &Container, line: &Comman
     let Some((word_at, _)) = line.words.first() else { return };
     let finding = findings.add(code, word_at, format!("{program} {message}"));
     finding.and(at.field("command")).and(at.field("args")).and(at.field("restartPolicy"));
+}
+
+/// A container ends with its first process, and takes along whatever that has left in the background.
+fn check_background(pod: &Pod<'_>, at: &Path, line: &CommandLine<'_>, findings: &mut Findings) {
+    if pod.kind.runs_to_completion() || !at.starts_with(&Path::new("containers")) {
+        return;
+    }
+    let Some(index) = line.shell_script() else { return };
+    let script = line.word(index).trim();
+    // Something earlier in a longer script may keep running.
+    if script.ends_with('&') && !script.trim_end_matches('&').contains([';', '&', '\n']) {
+        let message = "puts its program in the background and exits, which ends the container; remove the &";
+        line.report_whole(Code::ExitsAtOnce, index, message.to_owned(), findings);
+    }
 }

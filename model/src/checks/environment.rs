@@ -9,7 +9,7 @@ use super::{
     command::CommandLine,
     finding::{Finding, Findings, Place},
     namespace::{Found, Namespace},
-    pod::{Pod, items, mounts, probes},
+    pod::{Pod, base_name, items, mounts, probes},
 };
 use crate::{
     Path,
@@ -193,7 +193,8 @@ fn check_values<F: FnOnce() -> Imported>(
         let value = variable.value.as_deref().unwrap_or_default();
         if value.contains('$') {
             let at = at.field("value");
-            let is_script = expands_again || value.contains('\n');
+            let is_script =
+                expands_again || value.contains('\n') || value.contains("sh -c ") || variable.name.ends_with("_CMD");
             for name in references(value).into_iter().filter(|name| !earlier.contains(name)) {
                 if name == variable.name {
                     if !environment.may_import(name)
@@ -211,7 +212,10 @@ fn check_values<F: FnOnce() -> Imported>(
                     environment.report_undefined(&at, name, findings);
                 }
             }
-            if !is_script && !EXPANDING.iter().any(|start| variable.name.starts_with(start)) {
+            // A name with a dot is a setting of a program such as Elasticsearch, which expands `${NAME}` too.
+            let is_expanded =
+                EXPANDING.iter().any(|start| variable.name.starts_with(start)) || variable.name.contains('.');
+            if !is_script && !is_expanded {
                 environment.check_shell_references(&at, value, findings);
             }
         }
@@ -235,7 +239,11 @@ fn check_command<F: FnOnce() -> Imported>(
                 environment.report_undefined(at, name, findings);
             }
         }
-        if is_plain && !expands_again {
+        // Spring and its like expand `${NAME}` in arguments such as `--server.port`.
+        let is_a_property =
+            word.split_once("=${").is_some_and(|(flag, _)| flag.starts_with("--") && flag.contains('.'))
+                && line.words.iter().any(|(_, word)| base_name(word) == "java" || word.starts_with("--spring."));
+        if is_plain && !expands_again && !is_a_property {
             environment.check_shell_references(at, word, findings);
         }
         for finding in findings.0.iter_mut().skip(known) {
@@ -289,7 +297,8 @@ fn check_other_fields<F: FnOnce() -> Imported>(
     }
     for line in of_probes.iter().chain(&of_lifecycle) {
         for (index, (_, word)) in line.words.iter().enumerate().take(line.plain_words()) {
-            if let Some(name) = shell_references(word).find(|name| environment.has(name)) {
+            let is_whole_word = |name: &str| is_in_capitals(name) && word.strip_prefix('$') == Some(name);
+            if let Some(name) = shell_references(word).find(|name| environment.has(name) || is_whole_word(name)) {
                 let message = format!("only a shell would expand ${name}, and none reads this; run it with [sh, -c]");
                 line.report(Code::ShellSyntax, index, message, findings);
             }

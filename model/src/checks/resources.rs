@@ -154,17 +154,22 @@ impl Setting<'_> {
         }
     }
 
-    fn exceeds(&self, limit: Amount) -> bool {
-        let Ok(number) = self.number.parse::<f64>() else { return false };
+    fn bytes(&self) -> f64 {
         let power = match (self.name, self.unit.to_ascii_lowercase().chars().next()) {
-            ("MaxRAMPercentage", _) => return number >= 100.0,
             ("wiredTigerCacheSizeGB", _) | (_, Some('g')) => 3,
             (_, Some('k')) => 1,
             (_, Some('m')) => 2,
             (name, None) if name.contains("space") => 2,
             _ => 0,
         };
-        let bytes = number * 1024_f64.powi(power);
+        self.number.parse::<f64>().unwrap_or_default() * 1024_f64.powi(power)
+    }
+
+    fn exceeds(&self, limit: Amount) -> bool {
+        let bytes = self.bytes();
+        if self.name == "MaxRAMPercentage" {
+            return bytes >= 100.0;
+        }
         // Go's is a soft limit on all of its memory, and is often set to the container's. The others leave out much.
         if self.name == "GOMEMLIMIT" { bytes > limit.approximate() } else { bytes >= limit.approximate() }
     }
@@ -189,6 +194,11 @@ fn check_program_settings(pod: &Pod<'_>, at: &Path, container: &Container, findi
             pod.config.iter().map(|(name, value)| (Place::component("spec.config"), format!("{name}={value}"))),
         );
     }
+    // Java's command line overrides the heap size that a variable gives.
+    if words.iter().any(|(_, word)| word.starts_with("-Xmx")) {
+        texts.retain(|(_, text)| !text.starts_with("JAVA_TOOL_OPTIONS="));
+    }
+    check_heap_order(&texts, findings);
     for (place, text) in texts {
         for setting in Setting::all_in(&text) {
             let name = setting.name;
@@ -206,5 +216,24 @@ fn check_program_settings(pod: &Pod<'_>, at: &Path, container: &Container, findi
                 findings.add(Code::HeapAboveLimit, place.clone(), message).and(amount_path(at, "limits", "memory"));
             }
         }
+    }
+}
+
+/// Java does not start with a heap that is to begin larger than it may get.
+fn check_heap_order(texts: &[(Place, String)], findings: &mut Findings) {
+    let sizes = |name: &str| -> Vec<(&Place, f64)> {
+        let mut sizes = Vec::new();
+        for (place, text) in texts {
+            let settings = Setting::all_in(text).into_iter().filter(|it| it.name == name && it.wrong_unit().is_none());
+            sizes.extend(settings.map(|setting| (place, setting.bytes())));
+        }
+        sizes
+    };
+    // With several of either, they may be for different processes.
+    if let ([(at, least)], [(other, most)]) = (&sizes("-Xms")[..], &sizes("-Xmx")[..])
+        && least > most
+    {
+        let message = "-Xms is above -Xmx, so Java does not start; lower -Xms, or raise -Xmx";
+        findings.add(Code::HeapAboveLimit, (*at).clone(), message).and((*other).clone());
     }
 }

@@ -21,6 +21,8 @@ const INPUTS: [&str; 8] = [
     "{{ .Version }}",
     "{{ .Port }}",
 ];
+/// A Content-Security-Policy has these with their quotes.
+const CSP_KEYWORDS: [&str; 4] = ["'self'", "'none'", "'unsafe-inline'", "'unsafe-eval'"];
 const PLACEHOLDERS: [&str; 5] = ["CHANGEME", "CHANGE_ME", "REPLACE_ME", "REPLACEME", "TODO"];
 
 pub(super) fn check_environment(pod: &Pod<'_>, findings: &mut Findings) {
@@ -48,9 +50,14 @@ fn fault(name: &str, value: &str) -> Option<&'static str> {
             "is what a template prints for a map or a missing value; use toJson, or set the input"
         } else if is_one_word && word.contains("e+") && word.parse::<f64>().is_ok() {
             "is a number in scientific notation; quote it where it is set, or print it with int"
-        } else if is_one_word && word.len() > 2 && word != value && !word.starts_with(['{', '[']) {
+        } else if is_one_word
+            && word.len() > 2
+            && word != value
+            && !word.starts_with(['{', '[', '-'])
+            && !name.starts_with("PS")
+        {
             "has a space or a line break at one end; remove it, and in YAML write |- in place of |"
-        } else if is_one_word && (is_wrapped('"', '"') || is_wrapped('\'', '\'')) {
+        } else if is_one_word && (is_wrapped('"', '"') || is_wrapped('\'', '\'')) && !CSP_KEYWORDS.contains(&word) {
             "has quotes around it, which the program gets too; remove them, or drop `quote`"
         } else if PLACEHOLDERS.contains(&word)
             || (is_wrapped('<', '>') && word.contains(['-', '_', ' ']) && is_label(&word[1..word.len() - 1]))

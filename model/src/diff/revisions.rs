@@ -7,9 +7,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::children::Transition;
 use crate::{CachedObject, Kind, ResolvedComponent, observed::Revisioned, resolved::revision::pin};
 
-/// A Template or VersionSet as it is once it has reached every Component.
+/// A Template or VersionSet as it is once it has reached every Component. A halted rollout has ended already.
 pub(super) fn rolled_out(mut cached: CachedObject) -> CachedObject {
-    if cached.revisioned().is_some_and(Revisioned::is_staged) {
+    if cached.revisioned().is_some_and(|owner| owner.is_staged() && !has_halted(owner)) {
         match &mut cached {
             CachedObject::Template(compiled) => Arc::make_mut(compiled).template.spec.history.is_rolled_out = true,
             CachedObject::VersionSet(set) => Arc::make_mut(set).spec.history.is_rolled_out = true,
@@ -17,6 +17,11 @@ pub(super) fn rolled_out(mut cached: CachedObject) -> CachedObject {
         }
     }
     cached
+}
+
+fn has_halted(owner: Revisioned<'_>) -> bool {
+    let Some(state) = owner.state() else { return false };
+    state.hash == owner.history.hash && state.rollout.as_ref().is_some_and(|rollout| rollout.halted.is_some())
 }
 
 /// Files hold no history. So the base's Template stands in for a pinned revision that is not known to be the new one.

@@ -210,3 +210,29 @@ fn failures_are_borne_up_to_max_failures_and_one_after_an_own_edit_does_not_coun
     fleet.edit("{version: '2', rollout: {timeout: 1s}}");
     assert_eq!(fleet.wait_finished()["rollout"], json!({"updated": 2, "total": 2, "failed": 1}));
 }
+
+#[test]
+fn a_canary_that_is_replaced_or_scaled_still_has_to_prove_the_revision() {
+    let fleet = Fleet::start(shared().namespace("replaced"), &rolls_back(""), &["canary", "other"]);
+    fleet.edit("{version: never-pulls}");
+    fleet.ns.wait_condition("component/canary", "Ready", false, "ImagePullBackOff");
+    let turn = "stackgate.dev/template-rollout";
+    fleet.ns.patch("component/canary", &json!({"metadata": {"annotations": {turn: null}}}));
+    fleet.ns.wait_until("component/canary", |canary| canary["metadata"]["annotations"][turn].is_string());
+    fleet.ns.kubectl(&["scale", "component/canary", "--replicas=2"]);
+    time_out(&fleet, "ImagePullBackOff");
+    assert_says(&fleet.wait_stalled("RolledBack"), &[&format!("{}/canary was not Ready", fleet.ns)]);
+    assert_eq!(fleet.ns.get("deployment/other")["metadata"]["generation"], 1);
+}
+
+#[test]
+fn undo_passes_over_the_revisions_that_have_failed() {
+    let fleet = Fleet::start(shared().namespace("undo"), &rolls_back(""), &["canary"]);
+    for version in ["2-never-pulls", "3-never-pulls"] {
+        fleet.wait_on("canary", 1);
+        fleet.edit(&format!("{{version: {version}}}"));
+        time_out(&fleet, "ImagePullBackOff");
+        fleet.wait_stalled("RolledBack");
+    }
+    assert_says(&fleet.rollout("undo", &[]).succeeded().stdout, &["the spec of revision 1"]);
+}

@@ -49,7 +49,7 @@ fn those_who_wait_are_reconciled_and_judged_on_the_revision_that_they_run() {
     fleet.rollout("pause", &[]).succeeded();
     ns.apply(&coloured, &[]).denied("spec.template", "fits only revision 2");
     ns.patch(&fleet.template, &json!({"metadata": {"annotations": {"stackgate.dev/rollout": null}}}));
-    ns.accepts(&coloured);
+    assert_says(&ns.accepts(&coloured).join("\n"), &["does not wait for its wave"]);
     fleet.wait_on("other-new", 2);
     ns.wait_until(&fleet.template, |template| template["status"]["rollout"]["updated"] == 3);
     assert_eq!(fleet.revision_of("other"), 1);
@@ -178,4 +178,15 @@ fn a_version_set_rolls_out_and_back_and_a_component_is_in_one_rollout_at_a_time(
     );
     assert_eq!(image(ns, "deployment/other"), "nginx:2");
     assert_eq!(ns.get(&format!("versionsetrevision/{ns}-3"))["spec"]["versionSet"], ns.name());
+}
+
+#[test]
+fn renaming_a_wave_does_not_approve_it() {
+    let fleet = Fleet::gated(shared().namespace("renamed"));
+    fleet.edit("{version: '2'}");
+    fleet.wait_paused();
+    fleet.edit(&format!("{{version: '2', rollout: {{waves: [{CANARY}, {{name: production, approve: true}}]}}}}"));
+    assert_says(&fleet.wait_paused(), &["has reached 1 of 2"]);
+    fleet.resume();
+    fleet.wait_on("other", 2);
 }

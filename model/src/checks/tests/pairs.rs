@@ -303,3 +303,46 @@ fn further_units_and_sizes() {
         cluster: [{kind: StorageClass, metadata: {name: a}, provisioner: ebs.csi.aws.com}]"],
     );
 }
+
+#[test]
+fn what_only_a_shell_could_run() {
+    assert_pairs(
+        "command-not-found",
+        &[
+            "container: {command: [«¦env, »MODE=fast, app]}",
+            "container: {command: [«cd, /app¦/app/run»]}",
+            "container: {command: [«'python,app.py'¦python, app.py»]}",
+            r#"container: {command: ["app«\n¦»"]}"#,
+            "container: {command: [tini, '--', «'npm start'¦npm, start»]}",
+        ],
+    );
+    assert_pairs("exits-at-once", &["container: {command: [sh, -c, 'app &«¦ wait»']}"]);
+    assert_pairs(
+        "shell-syntax",
+        &["container: {readinessProbe: {exec: {command: [«check, $USER¦sh, -c, 'check $USER'»]}}}"],
+    );
+}
+
+#[test]
+fn what_a_program_or_a_mesh_does_itself() {
+    let port = "env: [{name: LISTEN, value: '80'}]";
+    assert_pairs(
+        "shell-syntax",
+        &[
+            "container: {env: [{name: «NODE_NAME¦node.name», value: '${HOSTNAME}'}]}",
+            &format!("container: {{{port}, command: [«app¦java», '--server.port=${{LISTEN}}']}}"),
+            "container: {command: [app, «a¦--delimiter», '|']}",
+        ],
+    );
+    assert_pairs("variable-undefined", &["container: {env: [{name: A, value: '«¦bash -c »echo $(cat /a)'}]}"]);
+    assert_pairs("suspect-value", &[r#"container: {env: [{name: A, value: "'«text¦self»'"}]}"#]);
+    assert_pairs("port-name", &["runtime: {extraPorts: [{name: mesh, port: 4191, targetPort: «¦linkerd-»admin}]}"]);
+    assert_pairs(
+        "heap-above-limit",
+        &[
+            "container: {command: [java, -Xms«2¦1»g, -Xmx1g]}",
+            "container: {command: [java«¦, -Xmx512m»], env: [{name: JAVA_TOOL_OPTIONS, value: -Xmx4g}],
+                         resources: {limits: {memory: 1Gi}}}",
+        ],
+    );
+}

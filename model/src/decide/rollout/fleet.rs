@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Id, Kind, Observed, Plan, ResolvedComponent,
-    api::{Component, Health, Phase, Reason, Rollout, Step, Stored, Turn},
+    api::{Component, ComponentSpec, Health, Phase, Reason, Rollout, Step, Stored, Turn},
     decide::{
         component::{RunState, has_begun, run_state, runs_for_going_back, runs_for_retry},
         reload::HashKey,
@@ -115,7 +115,12 @@ impl<'a> Cluster<'a> {
             ..Turn::default()
         };
         if revision == self.target {
-            turn.step = Step::Passed;
+            // A new Component starts on the target only once its wave is done. Any other of the present wave has been
+            // moved, and has lost its turn to `kubectl replace`. It still has to prove the revision.
+            let created = component.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
+            let is_new = rollout.soaking_since.is_some_and(|since| created >= Some(since.as_second()));
+            turn.step = if turn.wave == rollout.wave && !is_new { Step::Trying } else { Step::Passed };
+            turn.attempt = rollout.attempt;
             turn.from = rollout.stable;
         } else if let Some(last) = last
             && last.to > rollout.stable
@@ -189,7 +194,9 @@ impl<'a> Cluster<'a> {
     fn other_inputs(&self, resolved: &ResolvedComponent<'_>) -> String {
         let stack = resolved.stack.as_ref().map(|stack| &stack.spec);
         let revision = resolved.revision_of(self.other_kind()).and_then(|revision| revision.number);
-        hex::encode(&Sha256::digest(json!([resolved.component.spec, stack, revision]).to_string())[..8])
+        // An autoscaler changes `replicas` all the time, and would excuse every failure of a canary.
+        let spec = ComponentSpec { replicas: None, ..resolved.component.spec.clone() };
+        hex::encode(&Sha256::digest(json!([spec, stack, revision]).to_string())[..8])
     }
 
     fn has_other_inputs(&self, member: &Member, resolved: &ResolvedComponent<'_>) -> bool {

@@ -18,10 +18,14 @@ pub fn resolve<'a>(component: &'a Component, observed: &'a dyn Observed) -> Reso
 }
 
 /// What admission adds for a Component that waits on an earlier revision: why an edit that would fit the newest is
-/// refused all the same, or else that the edit will not fit the newest.
+/// refused all the same, that it leaves its wave for that, or else that the edit will not fit the newest.
 pub(crate) fn held_back(resolved: &ResolvedComponent<'_>) -> Option<Problem> {
     match on_the_newest_if_needed(resolved) {
-        Some((_, obstacle)) => Some(Problem::new(Cause::Invalid, "spec.template", obstacle?)),
+        Some((_, Some(obstacle))) => Some(Problem::new(Cause::Invalid, "spec.template", obstacle)),
+        Some((_, None)) => {
+            let message = "this fits only the newest revision, so it moves there now and does not wait for its wave";
+            Some(Problem::new(Cause::Notice, "spec.template", message))
+        }
         None => unfit_for_the_newest(resolved),
     }
 }

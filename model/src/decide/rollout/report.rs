@@ -111,6 +111,8 @@ pub fn explain_staying(resolved: &ResolvedComponent<'_>, health: &mut Health) {
 pub struct Reported<'a> {
     pub health: Health,
     pub revision: i64,
+    /// The last revision that has reached every Component.
+    pub stable: i64,
     pub rollout: Option<&'a RolloutStatus>,
     /// Whether the controller has seen the latest edit, pause and resume.
     pub is_current: bool,
@@ -135,5 +137,6 @@ pub fn reported(object: &CachedObject) -> Option<Reported<'_>> {
     let has_seen_requests =
         state.resumed.as_deref() == owner.annotation(labels::RESUME) && state.paused == owner.is_paused();
     let is_current = Some(generation) == owner.metadata.generation && (has_seen_requests || health.is(Reason::Invalid));
-    Some(Reported { health, revision: state.revision, rollout: rollout.as_ref(), is_current })
+    let stable = state.rollout.as_ref().map_or(state.revision, |rollout| rollout.stable);
+    Some(Reported { health, revision: state.revision, stable, rollout: rollout.as_ref(), is_current })
 }

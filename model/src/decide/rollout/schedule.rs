@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Clocks;
 use crate::{
     Id,
-    api::{InFlight, OnFailure, Rollout, RolloutStrategy, Step, Turn},
+    api::{InFlight, LAST_WAVE, OnFailure, Rollout, RolloutStrategy, Step, Turn},
     observed::Revisioned,
     wording::{clip, some_of},
 };
@@ -34,7 +34,12 @@ impl Rules {
     pub fn of(owner: Revisioned<'_>, target: i64, rollout: &Rollout) -> Self {
         let default = RolloutStrategy::default();
         let strategy = owner.strategy.unwrap_or(&default);
-        let needs_approval = |name: &String| strategy.waves.iter().any(|wave| wave.name == *name && wave.approve);
+        // A wave that is gone from the `spec` may only have been renamed, and that must not open its gate.
+        let has_new_gate = strategy.waves.iter().any(|wave| wave.approve && !rollout.waves.contains(&wave.name));
+        let needs_approval = |name: &String| match strategy.waves.iter().find(|wave| wave.name == *name) {
+            Some(wave) => wave.approve,
+            None => has_new_gate && name != LAST_WAVE,
+        };
         Self {
             target,
             approve: rollout.waves.iter().map(needs_approval).collect(),
