@@ -65,42 +65,47 @@ impl Children<'_> {
         {
             return Ok(());
         }
-        self.apply(manifest, existing.as_deref(), None).await.map(drop)
+        self.apply(manifest, existing.as_deref(), None, &mut Vec::new()).await
     }
 
-    /// Applies the manifest to exactly the object that was looked at, or creates one. Returns the field managers whose
-    /// changes that has reverted. `if_pods_roll` is applied in its place if the manifest would replace pods anyway.
+    /// Applies the manifest to exactly the object that was looked at, or creates one. `if_pods_roll` is applied in its
+    /// place if the manifest would replace pods anyway. `overridden` gets the field managers whose changes are reverted.
     pub async fn apply(
         &self,
         manifest: &Manifest,
         existing: Option<&LiveChild>,
         if_pods_roll: Option<&Manifest>,
-    ) -> Result<Vec<String>, Error> {
+        overridden: &mut Vec<String>,
+    ) -> Result<(), Error> {
         let write = async {
             match existing {
                 Some(existing) => match if_pods_roll {
                     Some(other) if self.api.replaces_pods(manifest, existing).await? => {
-                        self.update(other, existing).await
+                        self.update(other, existing, overridden).await
                     }
-                    _ => self.update(manifest, existing).await,
+                    _ => self.update(manifest, existing, overridden).await,
                 },
                 // No object has this version, so the apply can create one but never change another's.
-                None => self.send(manifest, "1").await.map(|()| Vec::new()),
+                None => self.send(manifest, "1").await,
             }
         };
         self.api.throttled(&manifest.id, Verb::Apply, manifest.enforced(), write).await
     }
 
-    async fn update(&self, manifest: &Manifest, existing: &LiveChild) -> Result<Vec<String>, Error> {
+    async fn update(
+        &self,
+        manifest: &Manifest,
+        existing: &LiveChild,
+        overridden: &mut Vec<String>,
+    ) -> Result<(), Error> {
         let id = &manifest.id;
         let mut version = existing.resource_version.clone();
-        let mut overridden = Vec::new();
         if Takeover::may_be_needed(existing) {
-            (version, overridden) = self.take_over(manifest, &self.api.get_exactly(id, &version).await?).await?;
+            (version, *overridden) = self.take_over(manifest, &self.api.get_exactly(id, &version).await?).await?;
         }
         let refusal = match self.send(manifest, &version).await {
             Err(refusal) if refusal.names_a_field() => refusal,
-            result => return result.map(|()| overridden),
+            result => return result,
         };
         // The cause may be a field that is not ours. If the plan itself is at fault, the replacement fails too, and
         // nothing has been changed.
@@ -108,7 +113,7 @@ impl Children<'_> {
         let Some(replacement) = Manifest::replacement(&manifest.body, &live) else { return Err(refusal) };
         let replaced = self.api.patch(id, labels::STACKGATE, &replacement).await?;
         (version, _) = self.take_over(manifest, &replaced).await?;
-        self.send(manifest, &version).await.map(|()| overridden)
+        self.send(manifest, &version).await
     }
 
     /// Returns the `resourceVersion` afterwards, and the managers whose changes the apply will revert.

@@ -165,14 +165,18 @@ impl<'a> Pass<'a> {
         let api = &self.children.api;
         match action {
             Action::Apply { manifest, existing, if_pods_roll } => {
-                let overridden = self.children.apply(manifest, existing.as_deref(), if_pods_roll.as_deref()).await?;
+                let mut overridden = Vec::new();
+                let applied =
+                    self.children.apply(manifest, existing.as_deref(), if_pods_roll.as_deref(), &mut overridden).await;
+                // The apply may meet a conflict after the fields were taken over, and its retry knows no managers.
                 if let Some(note) = action.reverted(&overridden) {
                     self.event(EventType::Warning, Reason::DriftReverted, &note).await;
                 }
+                applied?;
             }
             Action::ApplyKey { manifest, existing, key, value } => {
                 let filled = keys::fill(api, manifest, existing.as_deref(), key, value).await?;
-                self.children.apply(&filled, existing.as_deref(), None).await?;
+                self.children.apply(&filled, existing.as_deref(), None, &mut Vec::new()).await?;
                 if matches!(value, KeyValue::Generate) {
                     let note = format!("generated the key {:?} in {}", key.key.name, key.secret);
                     self.event(EventType::Normal, Reason::KeyGenerated, &note).await;
@@ -197,7 +201,7 @@ impl<'a> Pass<'a> {
                 // A cache that is behind could lack the record that this Job has run already.
                 api.get_exactly(&self.resolved.id, component.metadata.resource_version.as_deref().unwrap_or_default())
                     .await?;
-                self.children.apply(manifest, None, None).await?;
+                self.children.apply(manifest, None, None, &mut Vec::new()).await?;
             }
             Action::RecordRuns { component, runs } => {
                 let version = component.metadata.resource_version.as_deref();

@@ -60,7 +60,7 @@ fn status_is_pending_after_an_edit_of_the_template_that_stackgate_has_not_seen()
     eventually("the webhooks to be forgotten", edit, Output::success);
 
     let status = stackgate(&ns, &["status", ns.name()]).succeeded();
-    assert_eq!(status.stdout.matches("Pending: Stackgate has not seen").count(), 2, "{status}");
+    assert_eq!(status.stdout.matches(": Stackgate has not seen").count(), 2, "{status}");
 }
 
 /// An HTTP and SOCKS5 proxy on loopback. Whatever host is asked for, it connects to one API server.

@@ -73,10 +73,11 @@ impl Admission {
             return self.validate(request).await;
         }
         let mut patch = None;
-        // Where `{}` is no valid value, as for an `ingress`, the applier can only have written `null`.
+        // Where `{}` is no valid value, as for an `ingress` that needs a host, the applier can only have written `null`.
         if let Some((restoring, json)) = emptied::restore(json, request.old_object.as_deref())
             && let Ok(restored) = self.read(&id, &json)
             && schema_violation(&restored).is_none()
+            && !lacks_ingress_host(&restored, &*self.cache)
         {
             (patch, object) = (Some(restoring), restored);
         }
@@ -220,4 +221,13 @@ impl Admission {
 fn share(request: &Request, fraction: f32) -> Instant {
     let now = Instant::now();
     now + request.deadline.saturating_duration_since(now).mul_f32(fraction)
+}
+
+/// Whether the object is a Component with an `ingress` for which neither it nor its Template gives a host.
+fn lacks_ingress_host(object: &CachedObject, observed: &dyn Observed) -> bool {
+    let CachedObject::Component(component) = object else { return false };
+    let Some(ingress) = &component.spec.ingress else { return false };
+    let template = observed.template(&component.spec.template);
+    let runtime = template.as_ref().and_then(|compiled| compiled.template.spec.runtime.as_ref());
+    ingress.host.is_empty() && runtime.is_none_or(|runtime| runtime.ingress_host.is_none())
 }

@@ -21,8 +21,6 @@ use crate::{Path, wording::quoted};
 /// A port with one of these in its name is not what a Service's clients are after.
 const SIDE_PORTS: [&str; 11] =
     ["metric", "prom", "health", "admin", "debug", "manage", "pprof", "jmx", "stat", "probe", "monitor"];
-/// A port with one of these in its name belongs to a sidecar that a mutating webhook adds to the pod.
-const INJECTED_PORTS: [&str; 7] = ["linkerd", "envoy", "istio", "dapr", "kuma", "consul", "vault"];
 const PORT_SETTINGS: [&str; 5] = ["PORT", "SERVER_PORT", "HTTP_PORT", "--port", "--server.port"];
 const ADDRESS_SETTINGS: [&str; 16] = [
     "HOST",
@@ -136,7 +134,6 @@ fn check_target(pod: &Pod<'_>, at: &Place, service: &ServicePort, findings: &mut
     }
     let number = match &service.target_port {
         Some(IntOrString::Int(number)) => *number,
-        Some(IntOrString::String(name)) if INJECTED_PORTS.iter().any(|word| name.contains(word)) => return,
         Some(IntOrString::String(name)) => {
             let message =
                 format!("the Service targets the port {}, which no container has; name one in `ports`", quoted(name));

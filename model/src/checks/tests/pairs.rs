@@ -324,7 +324,7 @@ fn what_only_a_shell_could_run() {
 }
 
 #[test]
-fn what_a_program_or_a_mesh_does_itself() {
+fn what_a_program_does_itself() {
     let port = "env: [{name: LISTEN, value: '80'}]";
     assert_pairs(
         "shell-syntax",
@@ -336,7 +336,6 @@ fn what_a_program_or_a_mesh_does_itself() {
     );
     assert_pairs("variable-undefined", &["container: {env: [{name: A, value: '«¦bash -c »echo $(cat /a)'}]}"]);
     assert_pairs("suspect-value", &[r#"container: {env: [{name: A, value: "'«text¦self»'"}]}"#]);
-    assert_pairs("port-name", &["runtime: {extraPorts: [{name: mesh, port: 4191, targetPort: «¦linkerd-»admin}]}"]);
     assert_pairs(
         "heap-above-limit",
         &[

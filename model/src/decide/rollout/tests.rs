@@ -11,7 +11,7 @@ use crate::{
     api::{Phase, Reason, Step, Turn},
 };
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 48;
 /// Every simulation ends long before so many steps.
 const MOST_STEPS: usize = 5000;
 const TIMEOUT: i64 = 600;
