@@ -38,7 +38,7 @@ baseline:
 semver:
 	scripts/check-semver
 
-# PARTS chooses among admission, scale, pods and resources; see docs/performance.md.
+# PARTS chooses among admission, scale, diff, pods, resources and rollout; see docs/performance.md.
 bench:
 	cargo bench --workspace --locked --bench stackgate -- $(PARTS)
 
@@ -61,7 +61,7 @@ soak:
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --test e2e --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --test e2e --test editor --locked -- --deny warnings
 
 # CRDS is a folder with cert-manager's CRDs; see docs/certificates.md.
 cert-manager-types:

@@ -167,7 +167,7 @@ impl Reflector {
             }
             Event::Apply(object) if !self.is_unwanted(&object) => store(&object, false),
             Event::Apply(object) | Event::Delete(object) => {
-                caches.delete(self, self.id(&object), object.head.version())
+                caches.delete(self, self.id(&object), object.head.version());
             }
         }
     }

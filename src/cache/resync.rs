@@ -159,7 +159,9 @@ impl Caches {
     /// Prepares for new reflectors. The old ones must have ended.
     pub(super) fn reset(&self) {
         let custom_kinds = self.state.read().snapshot.custom_kinds();
-        custom_kinds.into_iter().for_each(|kind| self.forget_kind(kind));
+        for kind in custom_kinds {
+            self.forget_kind(kind);
+        }
         self.forget_versions();
         self.status.send_modify(|status| {
             status.unsynced = Reflector::all().collect();

@@ -193,7 +193,7 @@ fn helm_upgrades_the_crds_changes_the_tls_mode_and_keeps_the_crds_on_uninstall()
         assert_eq!(ns.names(kind, ours), [""; 0], "{kind}");
     }
     let kept = ns.list("crd", ours);
-    assert_eq!(kept.iter().filter(|crd| crd["metadata"]["deletionTimestamp"].is_null()).count(), 6);
+    assert_eq!(kept.iter().filter(|crd| crd["metadata"]["deletionTimestamp"].is_null()).count(), 8);
 
     helm(&["install", "stackgate", CHART]);
     helm(&["upgrade", "stackgate", CHART, "--set=crds.install=false"]);

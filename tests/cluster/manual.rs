@@ -49,6 +49,10 @@ fn completed(page: &str, excerpt: &Value) -> Vec<Value> {
         "storage-and-keys.md" => {
             vec![merged(object("Component", "brought", &excerpt.to_string()), "spec: {template: stateful}")]
         }
+        "template-language.md" if has("runtime") => {
+            let variables = "variables: {billing: {type: component}, labels: {type: object, default: {}}, env: {type: object, default: {a: b}}}";
+            in_use(&unique("helped"), &merged(excerpt.clone(), variables), "variables: {billing: storefront}")
+        }
         "template-language.md" => {
             let name = if has("nodeSelector") { "optional" } else { "typed" };
             in_use(name, &json!({"variables": variables, "runtime": {"pod": excerpt}}), "{}")

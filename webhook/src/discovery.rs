@@ -90,7 +90,9 @@ impl Discovery {
             let openapi: OpenApi = self.get(&format!("/openapi/v3{path}")).await?.unwrap_or_default();
             let mut is_complete = true;
             self.update(|schemas| {
-                served.iter().for_each(|kind| is_complete &= schemas.learn(kind, &discovery, &openapi))
+                for kind in &served {
+                    is_complete &= schemas.learn(kind, &discovery, &openapi);
+                }
             });
             if is_complete {
                 return Ok(());

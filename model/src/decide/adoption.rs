@@ -261,7 +261,7 @@ impl Adoptable {
         if self.0.is_empty() {
             return None;
         }
-        let uids = Vec::from_iter(self.0.iter().map(String::as_str)).join(",");
+        let uids = self.0.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         let signature =
             key.digest([labels::ADOPTABLE, component.namespace(), component.name(), &uids].map(str::as_bytes));
         Some(format!("{uids}/{signature}"))

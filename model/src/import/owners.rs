@@ -54,7 +54,7 @@ pub(super) fn assign(selection: Selection, options: &Options, notes: &mut Notes)
     let users = Relations::new(&bundles, &bystanders, &others).users_of_all();
     let imported = bundles.len();
     for (other, users) in others.into_iter().zip(users) {
-        if let [owner] = Vec::from_iter(users.iter().copied())[..]
+        if let [owner] = users.iter().copied().collect::<Vec<_>>()[..]
             && owner < imported
         {
             bundles[owner].companions.push(other);

@@ -67,7 +67,7 @@ pub fn blame_resource(
     };
     let mut inputs = resource.object.inputs_at(field);
     if inputs.iter().any(|input| input.first().is_some_and(|root| root == "Item" || root == "Key")) {
-        inputs.extend(resource.for_each.iter().flat_map(|list| list.inputs()).cloned());
+        inputs.extend(resource.for_each.iter().flat_map(crate::field::Field::inputs).cloned());
     }
     blame_inputs(resolved, cause, &resource.at.field("object").join(field), &inputs, message)
 }

@@ -32,17 +32,13 @@ struct LiveValue {
     with_placeholders: Scope,
 }
 
-/// The resource that an input names, or none for all of them. The outer none is for any other input.
-fn resource_read(input: &[String]) -> Option<Option<&str>> {
-    (input.first()? == "Resources").then(|| input.get(1).map(String::as_str))
-}
-
 fn is_live(input: &[String]) -> bool {
-    resource_read(input).is_some()
+    input.first().is_some_and(|root| root == "Resources")
 }
 
+/// An input that names no resource reads all of them.
 fn reads_resource(input: &[String], name: &str) -> bool {
-    resource_read(input).is_some_and(|read| read.is_none_or(|read| read == name))
+    is_live(input) && input.get(1).is_none_or(|read| read == name)
 }
 
 impl<'a> LiveValues<'a> {

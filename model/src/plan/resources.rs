@@ -105,7 +105,7 @@ pub(super) fn select<'a>(inputs: &Inputs<'a>, renderer: &mut Renderer) -> Vec<In
 /// A field that reads an item depends on the inputs that the list was made from.
 fn blame_the_list(resource: &Resource, failures: &mut [Failure]) {
     for failure in failures {
-        failure.inputs.splice(0..0, resource.for_each.iter().flat_map(|list| list.inputs()).cloned());
+        failure.inputs.splice(0..0, resource.for_each.iter().flat_map(crate::field::Field::inputs).cloned());
     }
 }
 

@@ -115,7 +115,7 @@ fn essence(mut object: Value) -> Value {
 fn assert_same_pods_and_services(cluster: &Cluster, input: &str, imported: &Imported, except: &[&str]) {
     let before = pods_and_services(cluster, input);
     let after = pods_and_services(cluster, &imported.rendered());
-    assert_eq!(Vec::from_iter(before.keys()), Vec::from_iter(after.keys()), "{}", imported.notes);
+    assert_eq!(before.keys().collect::<Vec<_>>(), after.keys().collect::<Vec<_>>(), "{}", imported.notes);
     for (name, expected) in before.iter().filter(|(name, _)| !except.contains(&name.replace('"', "").as_str())) {
         let difference = json_patch::diff(expected, &after[name]);
         assert!(difference.is_empty(), "{name} differs by {difference}\n{}", imported.notes);

@@ -130,7 +130,7 @@ fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&V
     taken
 }
 
-/// Whether the whole `spec` of a resource's object becomes the Template's, so that no rule of an old NetworkPolicy lives on,
+/// Whether the whole `spec` of a resource's object becomes the Template's, so that no rule of an old policy lives on,
 /// for example. A workload keeps its size, and what holds data keeps whatever may tie it to that.
 fn is_replaced_when_adopted(kind: Kind) -> bool {
     kind.is_custom() && !may_hold_data(&kind.group(), kind.name()) && !kind.built_in().is_some_and(Kind::is_workload)

@@ -165,8 +165,9 @@ impl Removal {
 pub(super) fn prune(pass: &Pass<'_>) -> Removal {
     let Pass { resolved, plan, inputs, .. } = pass;
     let goes = |child: &LiveChild| {
-        let may_be_in_use = child.id.kind.built_in().is_some_and(|kind| kind.is_used_by_pods());
-        !is_retained(child) && !(may_be_in_use && has_old_pods(&resolved.id, resolved.observed))
+        let may_be_in_use = child.id.kind.built_in().is_some_and(crate::Kind::is_used_by_pods);
+        let is_in_use = may_be_in_use && has_old_pods(&resolved.id, resolved.observed);
+        !is_retained(child) && !is_in_use
     };
     Removal::of(&unplanned(resolved, plan), &inputs.located, goes)
 }

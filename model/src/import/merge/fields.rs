@@ -108,14 +108,13 @@ impl<'a> Merger<'a> {
         let separator = common(images.iter().map(|image| image.separator)).ok_or(Unlike)?;
         let repositories: Vec<Value> = images.iter().map(|image| image.repository.into()).collect();
         let texts: Vec<String> = images.iter().map(|image| image.repository.to_owned()).collect();
-        let repository =
-            match common(texts.iter()).cloned().or_else(|| derive::with(&[Input::Name], self.drafts, &texts)) {
-                Some(repository) => repository,
-                None => {
-                    let column: Vec<Option<&Value>> = repositories.iter().map(Some).collect();
-                    text(&self.variable(place, &column, Scalar { name: "image".to_owned(), ..whole })?).to_owned()
-                }
-            };
+        let shared = common(texts.iter()).cloned().or_else(|| derive::with(&[Input::Name], self.drafts, &texts));
+        let repository = if let Some(repository) = shared {
+            repository
+        } else {
+            let column: Vec<Option<&Value>> = repositories.iter().map(Some).collect();
+            text(&self.variable(place, &column, Scalar { name: "image".to_owned(), ..whole })?).to_owned()
+        };
         let version = if separator.is_empty() { "" } else { "{{ .Version }}" };
         Ok(format!("{repository}{separator}{version}").into())
     }

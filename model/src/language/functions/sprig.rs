@@ -9,8 +9,9 @@ use super::{
 };
 
 /// A function that accepts a missing value only at one position.
-const fn lenient_at(position: usize, function: Function) -> Function {
-    Function { lenient: position..position + 1, ..function }
+const fn lenient_at(position: usize, mut function: Function) -> Function {
+    function.lenient = position..position + 1;
+    function
 }
 
 /// A function of a list and then of any values, which may be missing.

@@ -199,7 +199,7 @@ fn a_loop_or_a_helper_builds_a_list_and_only_its_own_references_expand() {
 
 #[test]
 fn labels_and_annotations_may_be_one_template_whose_result_is_checked() {
-    let source = r#"{{ $all := dict }}{{ range $key, $value := .Variables.tags }}{{ $_ := set $all $key $value }}{{ end }}{{ toJson $all }}"#;
+    let source = "{{ $all := dict }}{{ range $key, $value := .Variables.tags }}{{ $_ := set $all $key $value }}{{ end }}{{ toJson $all }}";
     let tagged =
         template("variables: {tags: {type: object}}", json!({"labels": source, "annotations": source}), json!({}));
     let metadata = &pod_template(&tagged, "{tags: {tier: 1, gone: null}}")["metadata"];

@@ -167,17 +167,14 @@ pub(crate) fn field_behind(
     let mut is_set = false;
     for name in input {
         let Some(variable) = variables.get(name) else { break };
-        match given.and_then(|given| Source::of(name, variable, given, None)) {
-            Some(Source::Given { key, value }) => {
-                at = at.field(key);
-                given = value.as_object().map(Given::Properties);
-                is_set = true;
-            }
-            _ => {
-                at = at.field(name);
-                given = None;
-                is_set = false;
-            }
+        if let Some(Source::Given { key, value }) = given.and_then(|given| Source::of(name, variable, given, None)) {
+            at = at.field(key);
+            given = value.as_object().map(Given::Properties);
+            is_set = true;
+        } else {
+            at = at.field(name);
+            given = None;
+            is_set = false;
         }
         variables = &variable.properties;
     }
