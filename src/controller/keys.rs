@@ -24,6 +24,7 @@ pub async fn fill(
         KeyValue::CopyFrom(holder) => {
             entries(api, holder).await?.remove(entry).ok_or_else(|| Error::Stale(holder.id.clone()))?
         }
+        KeyValue::Lost => return Err(Error::Stale(manifest.id.clone())),
         KeyValue::Generate => {
             key.generate(getrandom::fill).map_err(|error| Error::failed("generate", &manifest.id, &error))?.into_bytes()
         }

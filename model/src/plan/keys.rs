@@ -23,6 +23,8 @@ pub struct GeneratedKey {
     /// Its copy in Stackgate's namespace, which outlives the Component's namespace as a `hostPath` does.
     pub copy: Option<Id>,
     pub key: Key,
+    /// Whether existing data was made with it, so that it must never get a new value.
+    pub is_in_use: bool,
 }
 
 impl GeneratedKey {
@@ -107,7 +109,13 @@ pub(super) fn generated_keys(inputs: &Inputs<'_>, volumes: &[Volume], data: &Exi
     let mut generated_keys = Vec::new();
     for key in inputs.template.keys.iter().filter(|key| is_generated(inputs, key)) {
         let secret = inputs.child_id(Kind::Secret, &key.name);
-        generated_keys.push(GeneratedKey { secret, copy: copy(inputs, key, volumes, data), key: key.clone() });
+        let is_in_use = data.generated_keys().contains_key(key.name.as_str());
+        generated_keys.push(GeneratedKey {
+            secret,
+            copy: copy(inputs, key, volumes, data),
+            key: key.clone(),
+            is_in_use,
+        });
     }
     generated_keys
 }

@@ -72,6 +72,8 @@ pub enum Action {
 pub enum KeyValue {
     Generate,
     CopyFrom(Arc<LiveChild>),
+    /// Data was made with the key, and its value has gone since the plan was made. The next plan reports that.
+    Lost,
 }
 
 /// Why an object is written.

@@ -229,7 +229,11 @@ impl<'a> Pass<'a> {
         {
             return None;
         }
-        let value = holder.map_or(KeyValue::Generate, KeyValue::CopyFrom);
+        let value = match holder {
+            Some(holder) => KeyValue::CopyFrom(holder),
+            None if key.is_in_use => KeyValue::Lost,
+            None => KeyValue::Generate,
+        };
         Some(Action::ApplyKey { manifest: Box::new(manifest), existing, key: Box::new(key.clone()), value })
     }
 

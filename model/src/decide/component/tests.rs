@@ -33,25 +33,27 @@ impl Cluster {
         self.0 = std::mem::take(&mut self.0).with(yaml);
     }
 
+    fn next(&self, planned: &Result<crate::Plan, crate::Problems>, progress: &Progress) -> Next {
+        let key = HashKey::new(b"key").unwrap();
+        let component = self.0.component("web");
+        let inputs = Inputs {
+            digests: Digests { key: &key, sources: BTreeMap::new() },
+            replica_sets: BTreeMap::new(),
+            is_rewritten: &|_, _| false,
+            exits: BTreeMap::new(),
+            located: BTreeMap::new(),
+            now: Timestamp::UNIX_EPOCH,
+            progress,
+        };
+        super::next(&ResolvedComponent::new(&component, self.0.observed()), planned, &inputs)
+    }
+
     /// Returns the actions, with a bar after those that were decided together, and the report.
     fn reconcile(&mut self) -> (String, Box<Report>) {
-        let key = HashKey::new(b"key").unwrap();
         let mut progress = Progress::default();
         let mut log = Vec::new();
         loop {
-            let component = self.0.component("web");
-            let planned = self.0.plan("web");
-            let digests = Digests { key: &key, sources: BTreeMap::new() };
-            let inputs = Inputs {
-                digests,
-                replica_sets: BTreeMap::new(),
-                is_rewritten: &|_, _| false,
-                exits: BTreeMap::new(),
-                located: BTreeMap::new(),
-                now: Timestamp::UNIX_EPOCH,
-                progress: &progress,
-            };
-            let actions = match next(&ResolvedComponent::new(&component, self.0.observed()), &planned, &inputs) {
+            let actions = match self.next(&self.0.plan("web"), &progress) {
                 Next::Perform(actions) => actions,
                 Next::Report(report) => return (log.join(" | "), report),
                 Next::Nothing => panic!("there is no report"),
@@ -140,4 +142,14 @@ fn a_new_workload_waits_for_the_last_writer_of_a_single_node_volume() {
 
     cluster.0.0.remove(&Kind::Pod.id("shop", "old"));
     assert_eq!(cluster.reconcile().0, "Apply Deployment/web");
+}
+
+#[test]
+fn a_key_that_is_lost_after_the_plan_was_made_is_not_generated_anew() {
+    let template = format!("{WEB}\n      storage: [{{name: data, size: 1Gi, mountPath: /data}}]");
+    let mut cluster = Cluster::running(&template, "");
+    let planned = cluster.0.plan("web");
+    cluster.0.0.remove(&Kind::Secret.id("shop", "web-api")).unwrap();
+    let Next::Perform(actions) = cluster.next(&planned, &Progress::default()) else { panic!("there is no action") };
+    assert!(matches!(actions[..], [Action::ApplyKey { value: KeyValue::Lost, .. }, ..]), "{actions:?}");
 }

@@ -20,13 +20,19 @@ pub fn resolve<'a>(component: &'a Component, observed: &'a dyn Observed) -> Reso
 /// What admission adds for a Component that waits on an earlier revision: why an edit that would fit the newest is
 /// refused all the same, that it leaves its wave for that, or else that the edit will not fit the newest.
 pub(crate) fn held_back(resolved: &ResolvedComponent<'_>) -> Option<Problem> {
-    match on_the_newest_if_needed(resolved) {
+    let is_staged = |compiled: Arc<CompiledTemplate>| Revisioned::from(&compiled.template).is_staged();
+    if !resolved.observed.template(&resolved.component.spec.template).is_some_and(is_staged) {
+        return None;
+    }
+    // `resolved` may be on the newest revision already, for the very edit that is judged here.
+    let running = ResolvedComponent::new(resolved.component, resolved.observed);
+    match on_the_newest_if_needed(&running) {
         Some((_, Some(obstacle))) => Some(Problem::new(Cause::Invalid, "spec.template", obstacle)),
         Some((_, None)) => {
             let message = "this fits only the newest revision, so it moves there now and does not wait for its wave";
             Some(Problem::new(Cause::Notice, "spec.template", message))
         }
-        None => unfit_for_the_newest(resolved),
+        None => unfit_for_the_newest(&running),
     }
 }
 
