@@ -147,7 +147,7 @@ fn a_new_workload_waits_for_the_last_writer_of_a_single_node_volume() {
 #[test]
 fn a_key_that_is_lost_after_the_plan_was_made_is_not_generated_anew() {
     let template = format!("{WEB}\n      storage: [{{name: data, size: 1Gi, mountPath: /data}}]");
-    let mut cluster = Cluster::running(&template, "");
+    let mut cluster = Cluster::running(&template, "version: '1'");
     let planned = cluster.0.plan("web");
     cluster.0.0.remove(&Kind::Secret.id("shop", "web-api")).unwrap();
     let Next::Perform(actions) = cluster.next(&planned, &Progress::default()) else { panic!("there is no action") };
