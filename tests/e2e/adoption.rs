@@ -68,8 +68,8 @@ fn a_helm_release_becomes_a_component_with_no_failed_request_and_keeps_its_data(
     let file = format!("{}/file", url(&ns, "site"));
     fetch(&ns, "client", &file);
     let calls = format!("while true; do timeout 3 wget -qO- {file} || echo failed; sleep 0.05; done");
-    exec(&ns, "client", &format!("({calls}) > /tmp/answers 2>/dev/null < /dev/null &"));
-    let answers = || exec(&ns, "client", "cat /tmp/answers");
+    exec(&ns, "client", &format!("touch /answers; ({calls}) >> /answers 2>/dev/null < /dev/null &"));
+    let answers = || exec(&ns, "client", "cat /answers");
     let more_calls = || {
         let before = answers().lines().count();
         eventually("further calls", answers, |now| now.lines().count() >= before + 10)
