@@ -84,3 +84,10 @@ pub fn seal(
 pub fn facts(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     decide::readiness::base_status(resolved)
 }
+
+// `Compiler` and `Judgement` may be held across a caught panic. The compiled templates that they hold through these two
+// are never changed, but the compiler cannot see that through the template engine's function objects.
+impl std::panic::UnwindSafe for crate::language::Helpers {}
+impl std::panic::RefUnwindSafe for crate::language::Helpers {}
+impl std::panic::UnwindSafe for crate::admission::Plans {}
+impl std::panic::RefUnwindSafe for crate::admission::Plans {}
