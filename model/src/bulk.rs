@@ -1,9 +1,9 @@
-//! A bound on the JSON that is made into a tree, which can take a hundred times the memory of its text.
+//! A size limit on JSON that is parsed into a tree, which can take a hundred times the memory of its text.
 
 const MOST_MAPS: usize = 10_000;
 const MOST_VALUES: usize = 100_000;
 
-/// Counts without decoding. The error completes a sentence about the field.
+/// Checks the number of maps and values without parsing the JSON. The error completes a sentence about the field.
 pub(crate) fn check(json: &str) -> Result<(), &'static str> {
     let (mut maps, mut values, mut bytes) = (0, 0, json.bytes().peekable());
     while let Some(byte) = bytes.next() {

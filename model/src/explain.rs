@@ -19,7 +19,7 @@ pub struct Section {
 #[derive(Debug)]
 pub struct Input {
     pub name: String,
-    /// What holds if the Component does not set it, such as `default 2` or `required`.
+    /// What applies if the Component does not set the input, such as `default 2` or `required`.
     pub default: String,
     pub remark: String,
 }

@@ -10,7 +10,8 @@ use crate::{
     wording::{clip, quoted},
 };
 
-/// Compiled templates stay in memory, and are many times the size of their source.
+/// The limit on a Template's text outside the pod. Compiled templates stay in memory, at many times
+/// their source's size.
 const MOST_SOURCE: usize = 1 << 20;
 
 /// The fix for a value that is wrong only in its quotes.
@@ -22,14 +23,14 @@ pub type Parse<T> = fn(&str) -> Result<T, String>;
 #[derive(Debug)]
 pub struct Field<T> {
     pub path: Path,
-    /// None if it does not compile, in which case its Template is never rendered.
+    /// This is `None` if the field does not compile, in which case its Template is never rendered.
     text: Option<Text>,
     parse: Parse<T>,
     secret: bool,
 }
 
 impl<T> Field<T> {
-    /// Its value, if that is the same for everyone.
+    /// Returns the field's value if it is a literal, and so the same for every Component.
     pub fn constant(&self) -> Option<T> {
         (self.parse)(self.text.as_ref()?.literal()?).ok()
     }
@@ -43,18 +44,19 @@ impl<T> Field<T> {
     }
 }
 
-/// Labels or annotations with templates for values. One template for all of them has the empty key.
+/// Labels or annotations whose values are templates. A single template for the whole map is stored under the empty key.
 pub type Fields = Vec<(String, Field<String>)>;
 
 pub struct Compiler {
     /// What templates may read.
     pub shape: Shape,
-    /// Whether problems must not repeat anything of the text.
+    /// Whether the text is secret, so that problems must not quote it.
     pub secret: bool,
     pub problems: Problems,
     /// Each field, with each input that it reads.
     pub reads: Vec<(Path, Vec<String>)>,
-    /// Each field, with each route that it reads within a list or map. Inputs end before those.
+    /// Each field, with each path that it reads inside the items of a list or map. The paths in `reads`
+    /// stop at the list.
     pub(crate) item_reads: Vec<(Path, Vec<String>)>,
     helpers: Option<Helpers>,
     source_bytes: usize,
@@ -171,7 +173,7 @@ impl Compiler {
         entries.iter().map(entry).collect()
     }
 
-    /// `parse` is for each value of the map that it gives.
+    /// Compiles one template that renders a whole map. `parse` is applied to each of its values.
     fn whole_map(&mut self, at: &Path, source: &str, parse: Parse<String>) -> Field<String> {
         let field = self.field(at.clone(), source, text);
         if field.text.as_ref().is_some_and(|text| !text.builds_json()) {
@@ -205,7 +207,7 @@ impl Renderer {
         Self { scope, budget: Budget::default(), failures: Vec::new() }
     }
 
-    /// None if it fails, or gives `null` through `toJson`.
+    /// Renders a field. Returns `None` if it fails, or gives `null` through `toJson`.
     pub fn value<T>(&mut self, field: &Field<T>) -> Option<T> {
         let text = self.run(field, Text::render_optional)??;
         self.parse(field, &text)
@@ -221,7 +223,7 @@ impl Renderer {
         self.parse(field, text.trim())
     }
 
-    /// Exactly what the template prints.
+    /// Renders a field, and parses exactly what the template prints.
     pub fn verbatim<T>(&mut self, field: &Field<T>) -> Option<T> {
         let text = self.run(field, Text::render)?;
         self.parse(field, &text)

@@ -17,7 +17,7 @@ use crate::{
 /// What `after` calls the Component's pods.
 pub(crate) const WORKLOAD: &str = "workload";
 
-/// Stored with users' objects: fields may be added, and never change their meaning.
+/// This is stored in users' objects, so fields may be added but never change meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Inventory(pub Vec<Entry>);
 
@@ -29,14 +29,14 @@ pub(crate) struct Entry {
     pub group: String,
     pub kind: String,
     pub names: BTreeSet<String>,
-    /// All that it comes after, directly or not, and so is deleted before.
+    /// The resources that this one comes after, directly or indirectly. It is deleted before them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub after: BTreeSet<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub retained: bool,
 }
 
-/// What makes an object the same one, in whichever version it is read.
+/// Identifies an object within a Component, whichever API version it is read in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     pub group: String,
@@ -71,7 +71,7 @@ impl Inventory {
     pub fn of(component: &Component) -> Self {
         let annotation = component.annotation(labels::INVENTORY);
         let mut inventory: Self = annotation.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        // Groups and names become parts of URLs.
+        // Groups and names become parts of URLs, so malformed ones are dropped.
         inventory.0.retain(|entry| entry.group.is_empty() || syntax::subdomain(&entry.group).is_ok());
         inventory.retain(|identity| syntax::object_name(&identity.name).is_ok());
         inventory

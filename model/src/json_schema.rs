@@ -13,7 +13,7 @@ const COMPONENT_NAME: &str = "^([a-z]([-a-z0-9]{0,61}[a-z0-9])?)?$";
 /// Where a Template's schema describes a variable.
 const VARIABLE: &str = "/properties/spec/properties/variables/additionalProperties";
 
-/// Objects of other projects pass, so the schema can be set for files that mix them with ours.
+/// Builds the schema. It accepts objects of other API groups, so it can be used for files that mix them with ours.
 pub fn for_editors(templates: &[&Template]) -> Value {
     let mut definitions = kinds();
     if let Some(variable) = definitions.get_mut("Template").and_then(|template| template.pointer_mut(VARIABLE)) {
@@ -55,7 +55,7 @@ fn kinds() -> Map<String, Value> {
         schema["properties"]["apiVersion"] = json!({"type": "string"});
         schema["properties"]["kind"] = json!({"type": "string"});
         schema["properties"]["metadata"] = json!({"type": "object", "properties": metadata});
-        // An export has a status, and nobody writes one.
+        // An exported object has a status, so it is allowed, but editors should not suggest it.
         schema["properties"]["status"] = json!({"doNotSuggest": true});
         kinds.insert(crd.spec.names.kind, schema);
     }
@@ -87,7 +87,7 @@ fn convert(schema: &mut Value) {
     }
 }
 
-/// A field that is null counts as left out.
+/// Makes a schema accept null, which Kubernetes treats like an omitted field.
 fn allow_null(schema: &mut Value) {
     match schema.get_mut("type") {
         Some(Value::Array(types)) => types.push("null".into()),
@@ -101,7 +101,8 @@ fn allow_null(schema: &mut Value) {
     }
 }
 
-/// A Template that is not among these may be applied later, so its name and any inputs pass.
+/// Adds each Template's inputs to the Component schema. Other Templates may be applied later, so any other name passes
+/// with any inputs.
 fn add_templates(component: &mut Value, templates: &[&Template]) {
     let mut names = Vec::new();
     let mut rules = Vec::new();
@@ -213,7 +214,7 @@ fn of_variable(variable: &Variable) -> Value {
     schema
 }
 
-/// `deprecationMessage` is what editors read, and `deprecated` what later drafts have.
+/// Marks a field as deprecated. Editors read `deprecationMessage`, and later drafts define `deprecated`.
 fn deprecate(schema: &mut Value, message: &str) {
     schema["deprecated"] = true.into();
     schema["deprecationMessage"] = message.into();

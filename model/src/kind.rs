@@ -11,7 +11,7 @@ use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource
 pub(crate) const GROUP: &str = "stackgate.dev";
 pub(crate) const VERSION: &str = "v1alpha1";
 
-/// What may be true of a kind. Rules ask for these, and do not list kinds.
+/// A property of a kind. Rules test for properties instead of listing kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Property {
     ClusterScoped,
@@ -126,7 +126,7 @@ impl Kind {
 
     /// The kind that an object has as one of a Template's `resources`.
     pub fn custom(resource: &ApiResource, namespaced: bool) -> Self {
-        // Each custom kind is kept once and for good, so that `Kind` can stay `Copy`.
+        // Each custom kind is interned and never freed, so that `Kind` can stay `Copy`.
         static KNOWN: Mutex<BTreeSet<&CustomKind>> = Mutex::new(BTreeSet::new());
 
         let custom = CustomKind {
@@ -149,7 +149,8 @@ impl Kind {
         matches!(self, Self::Custom(_))
     }
 
-    /// The variant that the same objects have where they are no resources, if there is one.
+    /// Returns the built-in variant with the same API version and name, such as `ConfigMap` for a
+    /// ConfigMap in `resources`.
     pub fn built_in(self) -> Option<Self> {
         Self::of(&self.resource().api_version, self.name())
     }
@@ -242,7 +243,7 @@ impl Id {
     }
 }
 
-/// `Secret "web-env"`.
+/// Prints as `Secret "web-env"`.
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.kind, self.name)

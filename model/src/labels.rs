@@ -24,9 +24,9 @@ pub const CONFIG_HASH: &str = "stackgate.dev/config-hash";
 /// On pods: `config.file` where the Template sets it, so that they roll when the file is renamed.
 pub const CONFIG_FILE: &str = "stackgate.dev/config-file";
 pub const MONITORS: &str = "stackgate.dev/monitors";
-/// `warn` turns impact and unmatched inputs into warnings.
+/// With the value `warn`, admission only warns of unmatched inputs and of the Components that an edit would break.
 pub const ADMISSION: &str = "stackgate.dev/admission";
-/// `true` freezes a Component, or all of a Stack.
+/// With the value `true`, the controller leaves a Component, or all of a Stack, as it is.
 pub const SKIP: &str = "stackgate.dev/skip";
 /// On a child: which fields were last applied, and for which Component.
 pub const APPLIED: &str = "stackgate.dev/applied";
@@ -42,7 +42,7 @@ pub const SIZE: &str = "stackgate.dev/size";
 pub const RELOAD_HASH: &str = "stackgate.dev/reload-hash";
 /// On a Deployment: the digest of each ConfigMap and Secret that its pods were started with.
 pub const RELOAD_SOURCES: &str = "stackgate.dev/reload-sources";
-/// On a Deployment of a disabled Stack: the size to come back at.
+/// On a workload of a disabled Stack: the replicas to restore when the Stack is enabled again.
 pub const RESUME_REPLICAS: &str = "stackgate.dev/resume-replicas";
 /// In the node selector of a disabled Stack's DaemonSet. No node has it.
 pub(crate) const DISABLED: &str = "stackgate.dev/disabled";
@@ -55,7 +55,7 @@ pub const RERUN: &str = "stackgate.dev/rerun";
 pub const RUNS: &str = "stackgate.dev/runs";
 /// On a Job: a hash of its pod and config. It runs again only if that differs from its last success.
 pub(crate) const RUN: &str = "stackgate.dev/run";
-/// On a Job: a hash of that and of its settings. One that has failed is tried again if this changes.
+/// On a Job: a hash of [`RUN`] and of the Job's settings. A failed Job is tried again if this changes.
 pub(crate) const ATTEMPT: &str = "stackgate.dev/attempt";
 /// On the object of a resource: its entry in the Template's `resources`.
 pub const RESOURCE: &str = "stackgate.dev/resource";
@@ -86,9 +86,9 @@ pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// On an owned namespace: the keys of the labels that its Stack put there.
 pub const NAMESPACE_LABELS: &str = "stackgate.dev/namespace-labels";
 
-/// On a HelmRelease, before a ConfigDigest's name: the digest that it was last given.
+/// On a HelmRelease, followed by a ConfigDigest's name: the digest that the release was last given.
 pub const DIGEST: &str = "digest.stackgate.dev/";
-/// On a HelmRelease, before a ConfigDigest's name: the upgrade that was last asked for.
+/// On a HelmRelease, followed by a ConfigDigest's name: the upgrade that was last requested.
 pub const FORCED: &str = "forced.stackgate.dev/";
 /// Flux upgrades a release when this and [`FORCE_AT`] get the same new value.
 pub const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";

@@ -20,7 +20,7 @@ pub struct MetadataChanges {
 }
 
 impl MetadataChanges {
-    /// Empty for an object that is up to date, terminating, or not of a kind that is stamped.
+    /// Returns the changes that an object needs. There are none if it is up to date, terminating, or of another kind.
     pub fn of(object: &CachedObject, observed: &dyn Observed) -> Self {
         let role = |role: Role| format!("{role:?}");
         match object {
@@ -35,7 +35,7 @@ impl MetadataChanges {
                     (labels::ROLE, resolved.role().map(role)),
                     (labels::STACK, Some(component.namespace().to_owned())),
                 ];
-                // What cannot be told now is left as it is.
+                // An annotation whose value cannot be determined now is left as it is.
                 let mut annotations = Vec::new();
                 if let Some(hash) = outline.config_hash {
                     annotations.push((labels::CONFIG_HASH, Some(hash)));

@@ -43,8 +43,8 @@ struct Monitor {
 enum FreeText {
     Plain(String),
     Template(Field<String>),
-    /// These fields were once copied as they stood. A stored Template in which one is no valid template must keep
-    /// working, so it is still copied, and only admission refuses it.
+    /// Text that is not a valid template. Admission refuses it, but a stored Template that has it must keep working, so
+    /// it is copied literally.
     Malformed {
         source: String,
         problem: Problem,
@@ -66,7 +66,8 @@ pub struct Rendered {
 }
 
 impl Monitors {
-    /// `own_pods` is whether there are a Component's pods to fall back on. If not, each monitor needs a selector.
+    /// Compiles the monitors. `own_pods` says that they can default to a Component's pods. If not, each
+    /// needs a selector.
     pub fn compile(monitors: &[api::Monitor], own_pods: bool, compiler: &mut Compiler) -> Self {
         let at = Path::new("spec.monitors");
         let compile = |(index, monitor)| Monitor::compile(monitor, &at.index(index), own_pods, compiler);
@@ -235,7 +236,7 @@ impl FreeText {
     }
 }
 
-/// A label that gives null is left out, as long as the selector still demands some label of a pod.
+/// Renders a selector. A label that renders to null is left out, as long as the selector still requires some label.
 fn selector(labels: &Fields, expressions: &[api::Requirement], renderer: &mut Renderer) -> Selector {
     let failures = renderer.failures.len();
     let pairs = renderer.map(labels);
@@ -259,7 +260,7 @@ fn required_name(field: &Field<String>, renderer: &mut Renderer) -> Option<Strin
     name
 }
 
-/// Tells a field that failed, and has been reported, from one that gave null.
+/// Whether rendering has failed since there were this many failures. That tells a failed field from one that gave null.
 fn has_failed_since(failures: usize, renderer: &Renderer) -> bool {
     renderer.failures.len() > failures || renderer.budget.exhausted()
 }

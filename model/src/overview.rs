@@ -16,7 +16,7 @@ use crate::{
     resolved::revision::{pin, reported},
 };
 
-/// The reason of a Stack that the user may not read.
+/// The reason shown for a Stack that the user may not read.
 pub const FORBIDDEN: &str = "Forbidden";
 
 #[derive(Debug, Serialize)]
@@ -133,7 +133,8 @@ struct Members {
 }
 
 impl Tree {
-    /// `forbidden` holds the kinds that the user may not list, whose absence from `observed` means nothing.
+    /// Builds the tree. `forbidden` holds the kinds that the user may not list, so their absence from
+    /// `observed` means nothing.
     pub fn of(observed: &dyn Observed, forbidden: &[Kind]) -> Self {
         let mut namespaces: BTreeMap<String, Members> = BTreeMap::new();
         for id in observed.find(&Query::All(Kind::Stack)) {

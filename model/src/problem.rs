@@ -10,7 +10,7 @@ pub struct Path(Vec<Step>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
-    /// Most paths are made in case of a problem that does not come, so short names take no allocation.
+    /// A field name. Most paths are built for a problem that never occurs, so short names avoid an allocation.
     Field(SmolStr),
     Index(usize),
 }
@@ -111,9 +111,9 @@ pub enum Cause {
     TemplateNotFound,
     /// A dependency or VersionSet may simply not have been applied yet.
     Waiting,
-    /// Allowed, but it does to existing volumes or keys what its author may not mean.
+    /// The edit is allowed, but may affect existing volumes or keys in a way that its author does not intend.
     Risk,
-    /// Worth saying, and in nobody's way.
+    /// A warning that blocks neither admission nor planning.
     Notice,
     /// A version or variable is missing, and the Stack that would give it may simply not have been applied yet.
     StackNotFound,
@@ -173,7 +173,8 @@ impl fmt::Display for Problem {
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
-    /// Bounds the size of a response, and the search for repeats, whatever the input.
+    /// At most this many problems of one cause are kept. That bounds the size of a response, and the
+    /// search for duplicates.
     pub(crate) const MOST_OF_A_CAUSE: usize = 100;
 
     pub fn push(&mut self, problem: Problem) {

@@ -23,7 +23,7 @@ impl Amount {
         Self(self.0.saturating_add(other.0))
     }
 
-    /// What is left of it, which is never less than nothing.
+    /// Subtracts `other`, and stops at zero.
     pub(crate) fn minus(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0).max(0))
     }
@@ -32,7 +32,7 @@ impl Amount {
         Self(self.0.saturating_mul(count.into()))
     }
 
-    /// Writes it as people write an amount of this resource, such as `requests.memory`.
+    /// Formats the amount in the units that are usual for this resource, such as `Mi` for `requests.memory`.
     pub(crate) fn show(self, resource: &str) -> String {
         let counts_bytes = ["memory", "storage", "hugepages"].iter().any(|word| resource.contains(word));
         let for_bytes =
@@ -66,7 +66,8 @@ impl Amount {
     }
 }
 
-/// The rest of a sentence about a text that is no quantity. The fix has the unit that its author was after.
+/// Returns the rest of a sentence about a text that is not a quantity. It suggests the unit that the
+/// author probably meant.
 pub(crate) fn not_a_quantity(text: &str) -> &'static str {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == ' ');
     match unit.to_ascii_lowercase().as_str() {

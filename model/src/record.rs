@@ -1,4 +1,5 @@
-//! What data was made with. Children carry it in an annotation, so that it lasts as long as the data does.
+//! The Template, keys and immutable values that data was made with. Children carry this in an annotation, so that it
+//! lasts as long as the data does.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use serde_json::Value;
 
 use crate::api::Strings;
 
-/// Stored with users' data: fields may be added, and never change their meaning.
+/// This is stored with users' data, so fields may be added but never change meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
@@ -17,13 +18,14 @@ pub struct Record {
     /// The entry of each generated key, by the key's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub keys: Strings,
-    /// The Secret of each key that the Component brings along, by the key's name.
+    /// The Secret of each key that the Component supplies with a `secretRef`, by the key's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub brought: Strings,
     /// The immutable variables. A long value is kept as `sha256:<hex>` of its JSON.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub immutable: BTreeMap<String, Value>,
-    /// The digests of those that feed secret config. A digest allows guessing, so only Secrets carry these.
+    /// The digests of the immutable variables that feed secret config. A digest allows guessing, so
+    /// only Secrets carry these.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secret: BTreeMap<String, Value>,
     /// On a volume: where the pods mount it.

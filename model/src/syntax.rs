@@ -43,7 +43,7 @@ pub fn subdomain(text: &str) -> Result<(), String> {
     demand(text.len() <= 253 && text.split('.').all(lower_word), text, "name", form)
 }
 
-/// The name of an object of any kind, which is all that the name of a role has to be.
+/// Checks the name of an object of any kind. The rule is loose enough for RBAC roles, whose names may contain `:`.
 pub fn object_name(text: &str) -> Result<(), String> {
     let holds = text.len() <= 253
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -12,7 +12,7 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-/// The known name that `typed` is most likely a slip for.
+/// Returns the known name that `typed` is most likely a typo of.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let tolerance = typed.len().div_ceil(3).min(3);
@@ -38,7 +38,7 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>, separator: &str) -
     }
 }
 
-/// `1 Component`, `2 Components`.
+/// Formats a count with its noun, as in `1 Component` or `2 Components`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -12,7 +12,7 @@ use crate::{
     checks::ClusterObjects,
 };
 
-/// Objects need no `apiVersion`, and are in the namespace `shop` unless they name another.
+/// A test cluster. Objects need no `apiVersion`, and are in the namespace `shop` unless they name another.
 #[derive(Default)]
 pub struct World(pub Snapshot);
 

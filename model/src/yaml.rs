@@ -1,4 +1,4 @@
-//! Where Kubernetes' tools read YAML that the specification forbids.
+//! Accepts YAML that the specification forbids but Kubernetes' tools read.
 
 use std::borrow::Cow;
 
@@ -27,7 +27,7 @@ pub fn blank_unspaced_comments(text: &str) -> Cow<'_, str> {
 }
 
 fn first_unspaced_comment(text: &str) -> Option<usize> {
-    // Nearly all YAML is spared the pass.
+    // This quick test saves nearly all YAML the extra parse.
     if !text.as_bytes().windows(2).any(|pair| pair[1] == b'#' && !pair[0].is_ascii_whitespace() && pair[0] != b'#') {
         return None;
     }

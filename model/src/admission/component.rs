@@ -1,4 +1,4 @@
-//! Components: what planning says of an edit, and how much of that refuses it.
+//! Admission of a Component: plans it, and decides which of the problems refuse the request and which only warn.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{
     wording::nearest,
 };
 
-/// A name that does not exist is compared with at most this many others, those around it in the alphabet.
+/// To suggest a correction, an unknown name is compared with at most this many of its alphabetical neighbours.
 const MOST_COMPARED: usize = 128;
 
 pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed: &dyn Observed) -> Judgement {
@@ -26,7 +26,7 @@ pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed
         if problem.code.is_some() && Policy::of_component(&resolved).silences(problem) {
             continue;
         }
-        // A risk that has been taken already is not brought up at every edit.
+        // A risk that the previous plan already had is not reported again at every edit.
         if problem.cause == Cause::Risk && previous.is_some_and(|plan| plan.notices.contains(problem)) {
             continue;
         }
@@ -62,9 +62,9 @@ pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed
     Judgement { problems, access: access(new), preflight, plans, needs_unwatched_name }
 }
 
-/// Makes a warning of a refusal, if the Component has `stackgate.dev/admission: warn` and a change to its Template,
-/// its Stack or another Component could cure it. Planning does not know the annotation, so the controller still
-/// leaves the Component alone until it fits.
+/// Turns a refusal into a warning, if the Component has `stackgate.dev/admission: warn` and a change to its Template,
+/// its Stack or another Component could fix the problem. Planning ignores the annotation, so the controller still
+/// leaves the Component alone until it is valid.
 pub fn relax(component: &Component, problem: Problem) -> Problem {
     if !relaxed(component) {
         if problem.cause != Cause::Unmatched {
@@ -78,8 +78,8 @@ pub fn relax(component: &Component, problem: Problem) -> Problem {
     if is_curable { Problem { cause: Cause::Waiting, ..problem } } else { problem }
 }
 
-/// Adds the likely name to the problem of a dependency that does not exist. That takes a list of the namespace, which
-/// would be too costly for each reconcile.
+/// Adds "did you mean" to the problem of a dependency that does not exist. Only admission does this, because listing
+/// the namespace's Components would be too costly for each reconcile.
 fn suggest_dependency(resolved: &ResolvedComponent<'_>, problem: Problem) -> Problem {
     let dependencies = resolved.dependencies();
     let absent =

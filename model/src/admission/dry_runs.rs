@@ -16,7 +16,7 @@ use crate::{
     plan::{Child, ChildRole, references},
 };
 
-/// Components by the [`shape`] of their workload, and then by namespace.
+/// The changed Components, grouped by a hash of the [`shape`] of their workload and then by namespace.
 #[derive(Debug, Default)]
 pub(super) struct DryRuns(BTreeMap<[u8; 32], BTreeMap<Box<str>, Vec<Id>>>);
 
@@ -25,7 +25,8 @@ impl DryRuns {
         let shapes: Vec<_> =
             preflight::manifests(resolved, plan).into_iter().map(|one| shape(one, resolved, plan)).collect();
         let others: Vec<_> = preflight::others(plan).filter_map(shape_of_other).collect();
-        // The checks also go by what a Component allows, and by the version that it comes from.
+        // The result of the checks also depends on the Component's policy annotations and on the
+        // version that it runs now.
         let component = resolved.component;
         let policy = [checks::ALLOW, labels::ADMISSION].map(|key| component.annotation(key));
         let version = component.status.as_ref().and_then(|status| status.version.as_ref());
@@ -33,7 +34,8 @@ impl DryRuns {
         self.0.entry(shape).or_default().entry(resolved.id.namespace.clone()).or_default().push(resolved.id.clone());
     }
 
-    /// Policies go by namespace, but time may run out, so each shape comes up once before any does twice.
+    /// Returns one group for each shape and namespace, since admission policies differ by namespace. The review may run
+    /// out of time, so every shape comes once before any comes a second time.
     pub fn into_groups(self) -> Vec<Vec<Id>> {
         let mut groups: Vec<_> =
             self.0.into_values().flat_map(|by_namespace| by_namespace.into_values().enumerate()).collect();
@@ -42,8 +44,8 @@ impl DryRuns {
     }
 }
 
-/// A child that runs no pods, without its name and selector. Config and keys differ for nearly every Component, and
-/// are left out.
+/// Returns a child that runs no pods, without its name and selector. Returns `None` for config and keys, which differ
+/// for nearly every Component.
 fn shape_of_other(child: &Child) -> Option<Value> {
     if matches!(child.role, ChildRole::Config | ChildRole::HookConfig | ChildRole::Key) {
         return None;
@@ -57,15 +59,16 @@ fn shape_of_other(child: &Child) -> Option<Value> {
     Some(object)
 }
 
-/// The `spec` that a dry run would send, without what Stackgate itself derives from the Component's name and config.
-/// All that the Template's author wrote counts, also where it holds that name.
+/// Returns the `spec` that a dry run would send, without what Stackgate derives from the Component's name and config.
+/// Everything that the Template's author wrote is kept, even where it contains that name.
 fn shape(mut manifest: Manifest, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Value> {
     let pointer = manifest.pod_template()?;
     let mut pod: PodTemplateSpec = serde_json::from_value(manifest.body.pointer_mut(pointer)?.take()).ok()?;
     let metadata = pod.metadata.as_mut()?;
     metadata.labels.as_mut()?.retain(|key, _| key != labels::COMPONENT && key != labels::HOOK_OF);
     metadata.annotations.as_mut()?.remove(labels::CONFIG_HASH);
-    // Each name of one of its own children is cut down to its suffix. The list tells those from names written so.
+    // A reference to one of the Component's own children is reduced to its suffix. `is_own` tells those apart from
+    // names that the Template spells like a suffix.
     let mut is_own = Vec::new();
     for (kind, name) in references::names_mut(pod.spec.as_mut()?) {
         let is_child = plan.children.iter().any(|child| child.id.kind == kind && *child.id.name == **name);

@@ -18,7 +18,7 @@ use crate::{
     wording::{NAMED, count, some_of},
 };
 
-/// One object, before and after.
+/// An edit of one object, with the object as it is before and after.
 #[derive(Clone, Debug)]
 pub struct Edit {
     pub id: Id,
@@ -29,24 +29,24 @@ pub struct Edit {
 
 #[derive(Debug, Default)]
 pub struct Impact {
-    /// Valid now, and not after the edit.
+    /// The Components that are valid now, and invalid after the edit.
     pub broken: BTreeMap<Id, Vec<Problem>>,
-    /// Not valid with the edit, and not running before it either.
+    /// The Components that are invalid after the edit, but were not running before it either.
     pub unfit: BTreeMap<Id, Vec<Problem>>,
-    /// For each that is broken because another would get the same new child: that other.
+    /// For each Component that breaks because another would get the same new child, that other Component.
     pub rivals: BTreeMap<Id, Id>,
     pub restarting: BTreeSet<Id>,
-    /// Those whose Job, or one of whose hooks, will run.
+    /// The Components whose Job, or one of whose hooks, will run.
     pub running_jobs: BTreeSet<Id>,
-    /// Those that will run fewer pods, with how many before and after.
+    /// The Components that will run fewer pods, with the number of pods before and after.
     pub shrinking: BTreeMap<Id, [i32; 2]>,
-    /// Valid now, and afterwards without a plan for a reason that refuses nothing, such as a missing dependency.
+    /// The Components that are valid now, and will have to wait after the edit, for example for a missing dependency.
     pub waiting: BTreeMap<Id, Vec<Problem>>,
-    /// What the edit does to their volumes and keys that its author may not mean.
+    /// For each Component, what the edit may unintentionally do to its volumes and keys.
     pub at_risk: BTreeMap<Id, Vec<Problem>>,
-    /// Those whose ServiceAccount changes under pods that do not restart.
+    /// The workloads whose ServiceAccount changes while their pods do not restart.
     keeping_identity: BTreeSet<Id>,
-    /// Those whose Deployment changes.
+    /// The Components whose children change, and so need a dry run.
     changed: DryRuns,
     /// The waves of the rollout that the edit starts.
     rollout: Preview,
@@ -147,7 +147,8 @@ impl Edit {
         impact
     }
 
-    /// How many pods a Component runs now and afterwards, if that is fewer. Disabling a Stack asks for just that.
+    /// Returns a Component's replicas before and after the edit, if the edit lowers them. An edit of a Stack is not
+    /// reported, since scaling down is the purpose of disabling one.
     fn shrinkage(
         &self,
         id: &Id,
@@ -174,12 +175,12 @@ impl Edit {
         self.relaxed
     }
 
-    /// Whether a Component that breaks for these reasons makes this a denial.
+    /// Whether the edit is denied if it breaks a Component with these problems.
     pub fn is_refused_for(&self, why: &[Problem]) -> bool {
         !self.relaxed || is_firm(why)
     }
 
-    /// The denial or the warnings.
+    /// Turns the impact into a denial, or else into warnings.
     pub fn report(&self, impact: &Impact) -> Problems {
         let mut problems = Problems::default();
         let (refused, waved): (Vec<_>, Vec<_>) = impact.broken.iter().partition(|(_, why)| self.is_refused_for(why));
@@ -190,7 +191,7 @@ impl Edit {
                 format!("mend them first, or if they change in the same commit, {RELAX}")
             };
             self.name(&refused, Cause::Invalid, "would break", &how, &mut problems);
-            // Nothing else will happen, so nothing else is said.
+            // The edit is denied, so warnings about its other effects would be misleading.
             return problems;
         }
         let warnings = [
@@ -270,7 +271,7 @@ fn is_firm(why: &[Problem]) -> bool {
     why.iter().any(|problem| matches!(problem.cause, Cause::Immutable | Cause::Storage | Cause::Conflict))
 }
 
-/// The Components that may have a `secretRef` to a key of one of `owners`.
+/// Returns the Components that may have a `secretRef` to a key of one of `owners`.
 fn bringers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
     let owners: BTreeSet<&Id> = owners.iter().collect();
     let namespaces: BTreeSet<&str> = owners.iter().map(|owner| &*owner.namespace).collect();
@@ -286,7 +287,7 @@ fn bringers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
     bringers
 }
 
-/// The faults of storage or immutability that only `after` has.
+/// Returns the storage and immutability problems that `after` has and `before` does not.
 fn lasting_faults(before: &Problems, after: &Problems) -> Vec<Problem> {
     let is_new = |fault: &&Problem| before.iter().all(|old| old.path != fault.path || old.cause != fault.cause);
     let lasting = after.iter().filter(|fault| matches!(fault.cause, Cause::Immutable | Cause::Storage));
@@ -306,7 +307,7 @@ pub(super) fn runs_pods(resolved: &ResolvedComponent<'_>) -> bool {
     is_scaled_up && !resolved.skipped() && !resolved.disabled() && resolved.component.spec.replicas != Some(0)
 }
 
-/// Whether `after` replaces the pods: those of `before`, or without an earlier plan, those that were kept.
+/// Whether applying `after` replaces the pods. Without an earlier plan, `after` is compared with the live workload.
 pub(super) fn restarts(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, after: &Plan) -> bool {
     match before {
         Some(before) => after.restarts(before),
@@ -314,20 +315,20 @@ pub(super) fn restarts(resolved: &ResolvedComponent<'_>, before: Option<&Plan>, 
     }
 }
 
-/// Whether the pods that a Component without a plan has kept differ from those that it will get.
+/// Whether `plan` changes the pod template of the live workload, for a Component that had no plan until now.
 fn outdates(id: &Id, plan: &Plan, observed: &dyn Observed) -> bool {
     let Some((live, pod)) = observed.workload(id).zip(plan.pod_template()) else {
         return false;
     };
     let mut wanted = json!({"spec": {"template": pod}});
     if plan.secret_config {
-        // Only the controller can make that hash.
+        // The hash of secret config needs the controller's hash key, so it is left out of the comparison.
         wanted["spec"]["template"]["metadata"]["annotations"][labels::CONFIG_HASH].take();
     }
     !live.fields.holds(&wanted)
 }
 
-/// All that planning had to say, whether or not it gave a plan.
+/// Returns the problems of a failed plan, or the notices of a successful one.
 pub(super) fn said(outcome: &Result<Plan, Problems>) -> &Problems {
     outcome.as_ref().map_or_else(|problems| problems, |plan| &plan.notices)
 }
@@ -338,16 +339,17 @@ fn news(before: &Result<Plan, Problems>, after: &Result<Plan, Problems>) -> Vec<
 }
 
 impl Impact {
-    /// The Components whose Deployment changes, in groups that one dry run speaks for, the most telling first.
+    /// Returns the Components that need a dry run, in groups that can share one, the most informative first.
     pub fn take_dry_runs(&mut self) -> Vec<Vec<Id>> {
         std::mem::take(&mut self.changed).into_groups()
     }
 
-    /// Sorts a Component that has no plan after the edit by what it was before.
+    /// Records a Component that has no plan after the edit as broken, unfit or waiting, depending on its state before.
     fn note_faults(&mut self, id: &Id, before: &Result<Plan, Problems>, after: &Problems) {
         let refusals: Vec<Problem> = after.refusals().cloned().collect();
         match before {
-            // One that is invalid already stands in the way only of what would keep it from ever being mended.
+            // A Component that is already invalid blocks the edit only if it would get a storage or
+            // immutability problem.
             Err(before) if before.refuses() => note(&mut self.broken, id, lasting_faults(before, after)),
             Err(before) if before.iter().any(|problem| problem.cause == Cause::StackNotFound) => {
                 note(&mut self.broken, id, lasting_faults(before, after));
@@ -358,7 +360,8 @@ impl Impact {
             }
             Err(_) => note(&mut self.broken, id, refusals),
             Ok(_) => {
-                // One that works without a Stack is not waiting for one, so to need a Stack breaks it.
+                // A Component that works without a Stack is not waiting for one, so an edit that makes
+                // it need one breaks it.
                 let breaks = |problem: &&Problem| problem.cause.refuses() || problem.cause == Cause::StackNotFound;
                 let faults: Vec<Problem> = after.iter().filter(breaks).cloned().collect();
                 if faults.is_empty() {

@@ -32,7 +32,7 @@ use crate::{
     observed::State,
 };
 
-/// All that can be said of an object without asking the API server, and what is left to ask it.
+/// The result of admission as far as the cache can tell, and what the webhook still has to ask the API server.
 #[derive(Debug, Default)]
 pub struct Judgement {
     pub problems: Problems,
@@ -40,26 +40,26 @@ pub struct Judgement {
     pub access: Vec<Access>,
     /// The Deployment that preflight tries, if it is new or changed.
     pub preflight: Option<Box<Deployment>>,
-    /// For a Component that can be planned: what the checks and preflight go on with.
+    /// The Component's plans, which the checks and preflight need. It is `None` unless a Component could be planned.
     pub plans: Option<Plans>,
-    /// Whether it needs the name of a resource, which others may have taken without the cache knowing.
+    /// Whether a resource needs a name that someone else may have taken without the cache knowing.
     pub needs_unwatched_name: bool,
 }
 
 /// One SubjectAccessReview.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// Any one of them will do.
+    /// The requester needs any one of these verbs.
     pub verbs: &'static [&'static str],
-    /// With an empty name: any object of the kind.
+    /// The object to be accessed. An empty name means any object of the kind.
     pub target: Id,
-    /// The field that needs it.
+    /// The field that needs this access.
     pub path: Path,
     /// What the field would let the requester do, and the fix.
     pub because: String,
 }
 
-/// Judges `new`, which replaces `old` or else is created. Impact is judged apart, with [`Edit`].
+/// Judges the creation of `new`, or the update of `old` to `new`. [`Edit`] judges the impact on other objects.
 pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
     let only = |problems| Judgement { problems, ..Judgement::default() };
     match new {
@@ -107,7 +107,8 @@ fn relaxed(object: &impl Stored) -> bool {
 
 const RELAX: &str = "annotate it with stackgate.dev/admission: warn";
 
-/// What another Template's change in the same commit could cure is relaxed. The Template's own faults never are.
+/// Checks a Template. With `stackgate.dev/admission: warn`, a problem that a change to another Template in the same
+/// commit could fix only warns. The Template's own mistakes always refuse.
 fn judge_template(compiled: &CompiledTemplate, observed: &dyn Observed) -> Problems {
     let relax = |problem: Problem| {
         if relaxed(&compiled.template) && problem.cause.refuses() && !compiled.problems.contains(&problem) {

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Plans {
-    /// None if the Component is new, or had no plan.
+    /// This is `None` if the Component is new, or had no plan.
     before: Option<Version>,
     after: Version,
 }
@@ -25,7 +25,7 @@ pub(super) struct Version {
     plan: Plan,
 }
 
-/// The other objects before and after an edit. They are the same unless the edit is to one of them.
+/// The rest of the cluster before and after an edit. The two are the same if the Component itself is edited.
 #[derive(Clone, Copy)]
 pub struct Worlds<'a> {
     pub before: &'a dyn Observed,
@@ -67,7 +67,8 @@ impl Plans {
         Self { before, after }
     }
 
-    /// The plans of a live Component around an edit of something that it depends on. None if it has no plan afterwards.
+    /// Plans a live Component before and after an edit of something that it depends on. Returns `None` if it has no
+    /// plan afterwards.
     pub fn around(edit: &Edit, component: &Id, observed: &dyn Observed) -> Option<Self> {
         let component = observed.component(component)?;
         let after = Version::of(&component, &edit.after(observed))?;
@@ -94,7 +95,8 @@ impl Plans {
         preflight::changes(&self.resolved(worlds), &self.after.plan, before.map(Version::plan), is_scaled)
     }
 
-    /// The same objects as they were before the edit. They show whether a refusal is the edit's doing.
+    /// Returns the objects of [`Self::dry_runs`] as they were before the edit. Trying those shows whether the edit
+    /// caused a refusal.
     pub fn earlier_dry_runs(&self, worlds: Worlds<'_>) -> Vec<Manifest> {
         let Some(before) = &self.before else { return Vec::new() };
         let is_scaled = before.component.spec.replicas != self.after.component.spec.replicas;
@@ -105,7 +107,7 @@ impl Plans {
         earlier
     }
 
-    /// Whether the refusal of a dry run says nothing yet, because the child waits for another or for a live value.
+    /// Whether the refusal of a dry run should be ignored, because the child waits for another child or a live value.
     pub fn is_premature(&self, child: &Id, field: &Path, message: &str) -> bool {
         let Version { template, plan, .. } = &self.after;
         template.as_ref().is_some_and(|template| preflight::is_premature(template, plan, child, field, message))

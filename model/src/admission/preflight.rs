@@ -16,7 +16,7 @@ use crate::{
     quantity::Amount,
 };
 
-/// Of the children that run no pods, no more are tried. Past that they are mostly claims that are all alike.
+/// Preflight tries at most this many children that run no pods. Any more are mostly claims that are all alike.
 const MOST_OTHERS: usize = 32;
 
 /// The children that run pods: the workload, and the Jobs of its hooks.
@@ -46,7 +46,7 @@ fn is_changed(child: &Child, previous: Option<&Plan>) -> bool {
     earlier.is_none_or(|earlier| serde_json::to_value(&earlier.object).ok() != serde_json::to_value(&child.object).ok())
 }
 
-/// Whether any child is new or differs.
+/// Whether any child is new or differs from the previous plan, so that preflight has something to try.
 pub(super) fn is_needed(plan: &Plan, previous: Option<&Plan>) -> bool {
     workloads(plan).chain(others(plan)).any(|child| is_changed(child, previous))
 }
@@ -87,14 +87,15 @@ pub(super) fn changes(
     manifests
 }
 
-/// The API server judges a binding by its role, which the same edit may have yet to make.
+/// Whether a child binds a role that the Component itself makes. The API server cannot judge such a binding before the
+/// role exists, and the same edit may have yet to create it.
 fn binds_own_role(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> bool {
     let compiled = plan.resource(&child.id).and_then(|planned| resolved.template.as_ref()?.resource(&planned.name));
     compiled.is_some_and(|resource| resource.binds_own_role)
 }
 
-/// Whether what the API server says of a child may be due only to a placeholder, or to something that the child comes
-/// after and that is not there yet. `field` is empty if the API server has named none.
+/// Whether the API server's refusal of a child may be due only to a placeholder, or to something that the child comes
+/// after and that does not exist yet. `field` is empty if the API server has named no field.
 pub(super) fn is_premature(template: &CompiledTemplate, plan: &Plan, child: &Id, field: &Path, message: &str) -> bool {
     let names_no_field = field.steps().is_empty();
     let Some(planned) = plan.resource(child) else {
@@ -118,7 +119,7 @@ pub(super) fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &P
     if child.id.kind.has_replicas() {
         let existing = resolved.workload().filter(|existing| existing.id.kind.has_replicas());
         let present = existing.as_deref().and_then(LiveChild::workload).map(Scale::of);
-        // A disabled Stack will be enabled without a review of this Component, so its real size is tried now.
+        // Enabling a disabled Stack does not review its Components again, so the real number of replicas is tried now.
         let desired = DesiredReplicas { disabled: false, ..DesiredReplicas::of(resolved, Some(plan)) };
         manifest.body["spec"]["replicas"] = Scale::wanted(desired, present).replicas.into();
     }
@@ -133,7 +134,7 @@ pub(super) fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &P
 /// A pod as the workload's controller would create it. Quotas, limit ranges, pod security and most policies judge
 /// only pods.
 fn pod(workload: &Manifest, resolved: &ResolvedComponent<'_>) -> Option<Manifest> {
-    // Where no controller makes ServiceAccounts, the API server would only wait for one and then refuse.
+    // Where no controller creates ServiceAccounts, the API server would wait for one and then refuse the pod.
     let has_account = |namespace: &str| resolved.observed.get(&Kind::ServiceAccount.id(namespace, "default")).is_some();
     if !has_account(&resolved.id.namespace) && !has_account("default") {
         return None;
@@ -170,16 +171,16 @@ fn pod(workload: &Manifest, resolved: &ResolvedComponent<'_>) -> Option<Manifest
 pub enum Refusal {
     /// The real object would be refused too.
     Stands,
-    /// It says nothing about the real object.
+    /// The refusal says nothing about the real object.
     Passes,
-    /// The pod names something that is not there yet. Without these fields the rest of it can be judged.
+    /// The pod refers to an object that does not exist yet. The dry run should be repeated without these fields.
     TryWithout(&'static [&'static str]),
 }
 
 impl Refusal {
-    /// Reads the API server's message about `body`. `is_reduced` says that fields were taken out of a pod.
+    /// Classifies the API server's refusal of `body`. `is_reduced` means that this pod was a retry with fields removed.
     pub fn of(kind: Kind, body: &Value, is_reduced: bool, message: &str) -> Self {
-        // The pod or Job that this one replaces may hold the quota, and gives it back.
+        // The quota may be held by the pod or Job that this one replaces, which will release it.
         let is_replacement = matches!(kind, Kind::Pod | Kind::Job);
         if message.contains("status unknown for quota")
             || (is_replacement && message.contains("exceeded quota") && !exceeds_alone(message))
@@ -197,7 +198,7 @@ impl Refusal {
         if let Some((_, fields)) = absent.into_iter().find(|(words, _)| message.contains(words)) {
             return if body["spec"][fields[0]].is_null() { Self::Passes } else { Self::TryWithout(fields) };
         }
-        // A policy may object to the very absence of what was taken out.
+        // A policy may refuse the pod just because it lacks a field that was removed for the retry.
         let squeezed = message.to_lowercase().replace([' ', '-'], "");
         let is_about_it = ["serviceaccount", "priority", "runtimeclass", "securitycontextconstraint"]
             .iter()

@@ -10,7 +10,7 @@ use crate::{
     wording::{count, some_of},
 };
 
-/// The impact is built up release by release, so that only one release's values are in memory at a time.
+/// The impact of an edit on HelmReleases. They are added one by one, so that only one's values are in memory at a time.
 #[derive(Debug, Default)]
 pub struct ReleaseImpact {
     pub impact: Impact,
@@ -23,7 +23,7 @@ pub struct ReleaseImpact {
 }
 
 impl Edit {
-    /// The HelmReleases that have the edited Template before or after.
+    /// Returns the HelmReleases that match the edited Template before or after the edit.
     pub fn affected_releases(&self, observed: &dyn Observed) -> Vec<Id> {
         let worlds = [self.before(observed), self.after(observed)];
         let is_for_releases = || worlds.iter().any(|world| world.find(&Query::ReleaseTemplates).contains(&self.id));
@@ -85,7 +85,7 @@ impl ReleaseImpact {
         }
     }
 
-    /// The denial or the warnings.
+    /// Turns the impact into a denial, or else into warnings.
     pub fn report(&self, edit: &Edit) -> Problems {
         let mut problems = edit.report(&self.impact);
         if !problems.refuses() && !self.losing.is_empty() {

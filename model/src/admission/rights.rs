@@ -1,4 +1,4 @@
-//! What a Template's `resources` demand of whoever applies it, and of Stackgate.
+//! The RBAC permissions that a Template's `resources` require of its author and of Stackgate.
 
 use std::{collections::BTreeSet, fmt, sync::LazyLock};
 
@@ -14,16 +14,16 @@ use crate::{
 
 const MANAGE: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
 
-/// Past this many rights in one role, only `escalate` is asked for, so that a review stays quick.
+/// If a role grants more rights than this, the author is checked only for `escalate`, so that the review stays quick.
 const MOST_GRANTED: usize = 256;
 
 /// One verb on one resource, in every namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Right {
     pub group: String,
-    /// A plural, perhaps with a subresource. If it begins with `/`, it is a URL that is no resource.
+    /// The resource's plural, perhaps with a subresource. If it begins with `/`, it is a non-resource URL.
     pub resource: String,
-    /// Empty for every object.
+    /// The object's name. An empty name means every object.
     pub name: String,
     pub verb: String,
 }
@@ -52,7 +52,7 @@ impl fmt::Display for Right {
 pub struct Demand {
     pub path: Path,
     pub rights: Vec<Right>,
-    /// A right that does in place of them all.
+    /// A single right that is accepted in place of all of `rights`.
     pub or: Option<Right>,
     /// What the field would let the holder do, and the fix.
     pub because: &'static str,
@@ -60,9 +60,9 @@ pub struct Demand {
 
 #[derive(Debug, Default)]
 pub struct Rights {
-    /// Without these the Template is refused.
+    /// The Template is refused unless its author has these rights.
     pub of_author: Vec<Demand>,
-    /// Without these it gets a warning.
+    /// The Template gets a warning unless Stackgate has these rights.
     pub of_stackgate: BTreeSet<Right>,
 }
 
@@ -80,7 +80,7 @@ impl Rights {
                 or: None,
                 because: "Stackgate would make these for you; ask for that right, or have someone who has it apply this",
             });
-            // The plural of an unknown kind is a guess, which is no good in a role.
+            // The plural of an unknown kind is only a guess, so it must not end up in a suggested ClusterRole.
             if resource.unknown.is_none() {
                 rights.of_stackgate.extend(MANAGE.map(right));
             }
@@ -91,7 +91,8 @@ impl Rights {
         rights
     }
 
-    /// Kubernetes lets nobody grant what they do not hold, and that goes for the author and for Stackgate.
+    /// Adds the rights that a role or binding grants. Kubernetes lets nobody grant what they do not hold, so both the
+    /// author and Stackgate need them.
     fn add_grants(&mut self, spec: &TemplateSpec, resource: &Resource, object: &Value) {
         let at = resource.at.field("object");
         if !object["rules"].is_null() {
@@ -129,7 +130,7 @@ impl Rights {
     }
 }
 
-/// All that some rules may grant.
+/// Returns every right that a role's `rules` may grant, whatever their template strings render to.
 fn granted(spec: &TemplateSpec, rules: &Value) -> Vec<Right> {
     let everything = || vec![Right::new("*", "*", "*", "")];
     let Some(rules) = rules.as_array().filter(|rules| rules.iter().all(|rule| !rule.is_string())) else {
@@ -158,8 +159,8 @@ fn granted(spec: &TemplateSpec, rules: &Value) -> Vec<Right> {
     rights.into_iter().collect()
 }
 
-/// The values that a string or a list of strings may have. A template that is more than a variable with `enum` may give
-/// anything, which is `*`.
+/// Returns the values that a string or a list of strings may render to. A template string counts as `*`, unless it only
+/// prints a variable that has an `enum`.
 fn values(spec: &TemplateSpec, field: &Value) -> Vec<String> {
     static VARIABLE: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"^\{\{ *(?:toJson +)?\.Variables\.([\w.]+) *(?:\| *toJson *)?\}\}$").ok());
@@ -180,7 +181,7 @@ fn values(spec: &TemplateSpec, field: &Value) -> Vec<String> {
     }
 }
 
-/// RBAC has no wildcard for names. Any name is the empty one.
+/// Like [`values`], for `resourceNames`. RBAC has no wildcard for names, so "any name" becomes the empty name.
 fn names(spec: &TemplateSpec, field: &Value) -> Vec<String> {
     values(spec, field).into_iter().map(|name| if name == "*" { String::new() } else { name }).collect()
 }

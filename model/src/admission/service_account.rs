@@ -1,4 +1,4 @@
-//! A ServiceAccount's annotations, such as a cloud role. Pods get those when they are created, and never later.
+//! Detects changes to a ServiceAccount's annotations, such as a cloud role. They affect only pods created afterwards.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Stacks and VersionSets.
+//! Admission of Stacks and VersionSets.
 
 use super::{Access, Judgement};
 use crate::{
@@ -21,7 +21,7 @@ pub(super) fn judge(stack: &Stack, old: Option<&CachedObject>, observed: &dyn Ob
             format!("VersionSet {set:?} does not exist yet; Components without a version of their own wait for it");
         problems.add(Cause::Waiting, "spec.versionsFrom", message);
     }
-    // Taking a label off, such as pod security's, needs the same right as putting it on.
+    // Removing a namespace label, such as pod security's, needs the same right as adding it.
     let mut labelled = matches!(old, Some(CachedObject::Stack(old)) if !old.spec.namespace_labels.is_empty());
     if let Some(namespace) = observed.namespace(name) {
         let owned = decide::namespace::will_own(stack, &namespace);
@@ -47,7 +47,7 @@ pub(super) fn judge(stack: &Stack, old: Option<&CachedObject>, observed: &dyn Ob
     Judgement { problems, access, ..Judgement::default() }
 }
 
-/// What is wrong with a Stack by itself. The controller does nothing for one that this refuses.
+/// Checks a Stack without looking at other objects. The controller does nothing for a Stack that this refuses.
 pub fn check(stack: &Stack, own_namespace: &str) -> Problems {
     let mut problems: Problems = stack.unreadable().cloned().into_iter().collect();
     let name = stack.name();
@@ -68,11 +68,12 @@ pub fn check(stack: &Stack, own_namespace: &str) -> Problems {
     problems
 }
 
-/// All that the Stack may come to do, whatever exists now: the namespace can appear or go at any time.
+/// Returns the access for everything that the Stack may ever do. It does not depend on whether the namespace exists
+/// now, since that can change at any time.
 fn access(stack: &Stack, labelled: bool) -> Vec<Access> {
     let name = stack.name();
     let spec = &stack.spec;
-    // RBAC counts a namespace as being inside itself.
+    // RBAC treats a request for a Namespace object as a request in that namespace.
     let namespace = Id { kind: Kind::Namespace, namespace: name.into(), name: name.into() };
     let need = |verbs, target: &Id, path: &str, what: &str| Access {
         verbs,

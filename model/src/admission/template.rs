@@ -38,7 +38,7 @@ fn check_rollout(compiled: &CompiledTemplate, observed: &dyn Observed, problems:
     if spec.release.is_some() {
         problems.invalid("spec.rollout", "moves Components, and a Template with `release` has none; remove it");
     }
-    // This is no refusal, because the same file applied to a new cluster starts again at revision 1.
+    // This only warns, because the same file applied to a new cluster starts again at revision 1.
     let template = Revisioned::from(&compiled.template);
     let newest = template.newest(observed);
     if let Some(number) = rollout.min_revision
@@ -50,7 +50,7 @@ fn check_rollout(compiled: &CompiledTemplate, observed: &dyn Observed, problems:
     }
 }
 
-/// A revision is what Components run and go back to, so its `spec` stays as it was made.
+/// Refuses an edit of a revision's `spec`, since Components run that revision and roll back to it.
 pub(super) fn check_revision(new: &StoredRevision, old: Option<&CachedObject>) -> Problems {
     let mut problems = Problems::default();
     if let Some(CachedObject::Revision(old)) = old

@@ -37,7 +37,8 @@ pub fn is_requested(component: &Component) -> bool {
     component.spec.adopt || component.spec.storage.values().any(|volume| volume.claim_name.is_some())
 }
 
-/// The objects that may exist, be someone else's, and have the name of one of the Component's children.
+/// Returns the objects that the Component might adopt: those with the name of one of its children and no Stackgate
+/// owner. Some of them may not exist.
 pub fn candidates(component: &Component, observed: &dyn Observed) -> BTreeSet<Id> {
     let id = Kind::Component.id_of(component);
     let claims = component.spec.storage.values().filter_map(|volume| volume.claim_name.as_deref());
@@ -69,7 +70,8 @@ pub fn candidates(component: &Component, observed: &dyn Observed) -> BTreeSet<Id
     candidates
 }
 
-/// A Job cannot be changed. A key's Secret would lose its other entries, and is brought along with `secretRef` instead.
+/// Whether an object can be adopted. A Job is immutable. A key's Secret would lose its other entries, so users name it
+/// in a `secretRef` instead.
 fn can_be_adopted(object: &Id, component: &Id) -> bool {
     match object.kind {
         Kind::Job | Kind::PersistentVolume | Kind::WorkloadMonitor => false,
@@ -78,7 +80,7 @@ fn can_be_adopted(object: &Id, component: &Id) -> bool {
     }
 }
 
-/// Notes which objects a plan looks up, which it does for each child even if it fails.
+/// Records which objects planning looks up. Planning looks up every child's name, even if it fails.
 struct Noting<'a> {
     base: &'a dyn Observed,
     asked: Mutex<BTreeSet<Id>>,
@@ -107,7 +109,7 @@ impl Observed for Noting<'_> {
     }
 }
 
-/// A live object that is no Component's.
+/// A live object that belongs to no Component.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub id: Id,
@@ -127,7 +129,7 @@ impl Candidate {
         self.object["metadata"]["uid"].as_str().unwrap_or_default()
     }
 
-    /// Why nobody can adopt it, if so.
+    /// Returns the reason why the object cannot be adopted, if there is one.
     pub fn obstacle(&self) -> Option<String> {
         let metadata = &self.object["metadata"];
         if metadata["deletionTimestamp"].is_string() {
@@ -144,7 +146,7 @@ impl Candidate {
         Some(format!("{} is controlled by {kind} {}; {fix}", self.id, owner["name"]))
     }
 
-    /// How to make the tool that manages it let go, if it has the marks of one.
+    /// If a tool such as Helm or Flux manages the object, returns a warning that says how to make that tool release it.
     pub fn warning(&self, component: &Id) -> Option<String> {
         let metadata = &self.object["metadata"];
         let mark = |key: &str| metadata["labels"][key].as_str().or(metadata["annotations"][key].as_str());
@@ -179,7 +181,7 @@ impl Candidate {
         })
     }
 
-    /// The merge patch that makes it the Component's, provided that it has not changed.
+    /// Returns the merge patch that makes the object a child of the Component. It fails if the object has changed.
     pub fn patch(&self, component: &Id) -> Value {
         let kept = serde_json::to_string(&Kept::of(self.id.kind, &self.object)).unwrap_or_default();
         let mut metadata = json!({
@@ -191,7 +193,7 @@ impl Candidate {
         if self.id.namespace != component.namespace {
             metadata["labels"][labels::NAMESPACE] = (*component.namespace).into();
         }
-        // The first apply gives these their values.
+        // These only have to be present for now. The first apply sets their values.
         if self.id.kind.is_custom() {
             metadata["labels"][labels::RESOURCE] = "".into();
             metadata["annotations"][labels::CONTENT] = "".into();
@@ -207,7 +209,7 @@ impl Candidate {
                 object["metadata"][map][key] = value.clone();
             }
         }
-        // One that a controller owns is refused for that, and not for a name that is taken.
+        // An object that a controller owns should be refused by `obstacle`, and not as a name conflict.
         object["metadata"]["ownerReferences"].take();
         CachedObject::read(&self.id, &object.to_string(), install).ok()
     }
@@ -218,7 +220,7 @@ pub fn assume(component: &Id, candidates: &[Candidate], install: &Install) -> BT
     candidates.iter().map(|candidate| (candidate.id.clone(), candidate.as_adopted(component, install))).collect()
 }
 
-/// Keeps the candidates that the Component's plan has, given that it gets them all.
+/// Keeps only the candidates that would be in the Component's plan if it adopted all of them.
 pub fn retain_planned(
     component: &Component,
     candidates: &mut Vec<Candidate>,
@@ -230,7 +232,7 @@ pub fn retain_planned(
     Ok(())
 }
 
-/// Whether the controller has to look for objects to adopt. It need not once all that is planned is the Component's.
+/// Whether the controller has to look for objects to adopt. It stops once all planned objects are the Component's.
 pub fn may_be_due(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>) -> bool {
     let component = resolved.component;
     if !is_requested(component)
@@ -249,7 +251,7 @@ pub fn may_be_due(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Probl
 pub struct Adoptable(pub BTreeSet<String>);
 
 impl Adoptable {
-    /// It is empty unless the annotation was signed for this very name.
+    /// Reads the annotation. The result is empty unless it was signed for this Component's namespace and name.
     pub fn of(component: &Component, key: &HashKey) -> Self {
         let annotation = component.annotation(labels::ADOPTABLE);
         let uids = annotation.and_then(|text| text.split_once('/')).map(|(uids, _)| uids).unwrap_or_default();

@@ -7,7 +7,7 @@ use crate::{
     observed::Namespace,
 };
 
-/// Why the Stack cannot adopt the namespace, as it asks to.
+/// Returns why a Stack with `adoptNamespace` cannot adopt this namespace, if another Stack owns it.
 pub fn conflict(stack: &Stack, namespace: &Namespace) -> Option<String> {
     let owner = namespace.owner()?;
     if !stack.spec.adopt_namespace || owner == stack.name() {

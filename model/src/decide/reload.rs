@@ -19,7 +19,7 @@ use crate::{
 pub struct HashKey(Hmac<Sha256>);
 
 impl HashKey {
-    /// The Secret in Stackgate's namespace that holds it, and its entry there.
+    /// The name of the Secret in Stackgate's namespace that holds the key.
     pub const SECRET: &str = "stackgate-hash-key";
     pub const ENTRY: &str = "key";
 
@@ -31,7 +31,7 @@ impl HashKey {
         Hmac::new_from_slice(key).ok().map(Self)
     }
 
-    /// Each part is framed by its length, so that no two lists of parts give the same input.
+    /// Returns the HMAC of these parts. Each is prefixed with its length, so that no two lists give the same input.
     pub fn digest<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> String {
         let mut mac = self.0.clone();
         for part in parts {
@@ -54,8 +54,8 @@ const ABSENT: &str = "absent";
 /// A ConfigMap or Secret that pods read, with its present digest, or none if it does not exist.
 type Source<'a> = (&'a Reference, Option<String>);
 
-/// The sources as they are now, and whether pods must roll for them. A required source that goes rolls nothing, since
-/// the new pods could not start. Nor does one that arrives for the first time, since the pods have waited for it.
+/// Returns the sources' present digests, and whether the pods must roll. Deleting a required source rolls nothing,
+/// since new pods could not start. Nor does creating one for the first time, since the pods have been waiting for it.
 fn follow(before: &Sources, now: &[Source<'_>]) -> (Sources, bool) {
     let mut sources = Sources::default();
     let mut changed = false;

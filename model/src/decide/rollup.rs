@@ -8,7 +8,7 @@ use crate::{
     wording::{clip, count, some_of},
 };
 
-/// The status without its conditions, and what they should say of the Components.
+/// Returns the Stack's status without its conditions, and the combined health of its Components.
 pub fn rollup(stack: &Stack, observed: &dyn Observed) -> (StackStatus, Health) {
     let mut members = Vec::new();
     let mut behind = Vec::new();

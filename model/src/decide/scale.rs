@@ -11,21 +11,22 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scale {
     pub replicas: i32,
-    /// While disabled: the size to come back at.
+    /// While the Stack is disabled, the replicas to restore when it is enabled again.
     pub resume: Option<i32>,
 }
 
-/// What the Component, its Stack and its volumes demand of the count.
+/// What the Component, its Stack and its volumes require of the number of replicas.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DesiredReplicas {
-    /// None leaves the count to an autoscaler or a person.
+    /// `None` leaves the replicas to an autoscaler or a person.
     pub replicas: Option<i32>,
     pub disabled: bool,
     pub single_writer: bool,
 }
 
 impl DesiredReplicas {
-    /// Without a plan the Stack can still be disabled and enabled, and the volumes are those that the pods have.
+    /// Without a plan, `spec.replicas` is ignored. Disabling the Stack still counts, and so do the
+    /// volumes of the live pods.
     pub fn of(resolved: &ResolvedComponent<'_>, plan: Option<&Plan>) -> Self {
         Self {
             replicas: plan.and(resolved.component.spec.replicas),
@@ -51,9 +52,9 @@ impl Scale {
         Self { replicas: workload.wanted, resume: workload.resume }
     }
 
-    /// `present` is none before the workload exists.
+    /// Returns the scale that the workload should have. `present` is `None` before the workload exists.
     pub fn wanted(desired: DesiredReplicas, present: Option<Self>) -> Self {
-        // `kubectl rollout undo` brings back old annotations, so a size to resume at counts only during a pause.
+        // `kubectl rollout undo` brings back old annotations, so `resume` counts only while the workload is stopped.
         let size = match (desired.replicas, present) {
             (Some(replicas), _) => replicas,
             (None, None) => 1,

@@ -1,4 +1,4 @@
-//! The order in which a Stack goes. Each step follows from what is left, so a restart loses nothing.
+//! The order in which a Stack is deleted. Each step follows from the objects that are left, so a restart loses nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -57,8 +57,8 @@ pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
     if stack.spec.deletion_policy == DeletionPolicy::Retain { Step::Done } else { erase(stack, observed) }
 }
 
-/// The Components whose turn it is: Modules before Resources, and of those, the ones that no other depends on. The
-/// members of a cycle count as one.
+/// Returns the Components to delete next: Modules before Resources, and of those, the ones that no other depends on.
+/// The members of a cycle are deleted together.
 fn due<'a>(subjects: &'a [ResolvedComponent<'a>]) -> Vec<&'a ResolvedComponent<'a>> {
     let (resources, modules): (Vec<_>, Vec<_>) =
         subjects.iter().partition(|resolved| resolved.role() == Some(Role::Resource));
@@ -102,7 +102,8 @@ fn awaiting(component: &Component, observed: &dyn Observed) -> String {
     held(&id, &others) + &behind.map(|behind| format!(" (it {behind})")).unwrap_or_default()
 }
 
-/// The policy `Delete`. Claims go before their keys, so that no data is ever left without its password.
+/// Carries out `deletionPolicy: Delete`. Claims go before their keys, so that no data is ever left
+/// without its password.
 fn erase(stack: &Stack, observed: &dyn Observed) -> Step {
     for kind in [Kind::PersistentVolumeClaim, Kind::Secret] {
         let found = observed.find(&Query::In(kind, stack.name().into()));
@@ -114,7 +115,7 @@ fn erase(stack: &Stack, observed: &dyn Observed) -> Step {
         if !staying.is_empty() {
             return Step::Delete(staying.iter().map(|child| (child.id.clone(), child.uid.clone())).collect());
         }
-        // Whatever holds a claim in an owned namespace goes with that namespace.
+        // In a namespace that the Stack owns there is no need to wait: deleting it also deletes whatever holds a claim.
         if !going.is_empty() && !observed.namespace(stack.name()).is_some_and(|namespace| owns(stack, &namespace)) {
             return Step::Wait(some_of(going.iter().map(|child| held(&child.id, &child.finalizers)), "; "));
         }
@@ -147,7 +148,7 @@ mod tests {
         next(&world.observed().stack("shop").unwrap(), world.observed())
     }
 
-    /// The names that each step deletes, if all goes at once.
+    /// Returns the names that each step deletes, assuming that every deletion finishes at once.
     fn steps(mut world: World) -> String {
         let mut steps = Vec::new();
         while let Step::Delete(to_delete) = step(&world) {
@@ -214,7 +215,7 @@ mod tests {
                 wait(&format!(r#"{for_component} (it waits for Deployment "db" to go)"#)),
             ),
             (vec![pod("db-1"), component("Later")], wait(for_pod)),
-            // Orphaned, taken over, and copied.
+            // These pods are not waited for: one is orphaned, one was taken over, and one belongs to a copy.
             (vec![pod("db-1"), deployment(OURS)], Step::Done),
             (vec![pod("db-1"), deployment("")], Step::Done),
             (vec![pod("db-debug-1")], Step::Done),

@@ -1,4 +1,4 @@
-//! What a Template and a VersionSet report, and when a Template may go.
+//! The status of Templates and VersionSets, and when a Template's deletion may finish.
 
 use crate::{
     CompiledTemplate, Id, Kind, Observed, Problems,
@@ -7,8 +7,8 @@ use crate::{
     wording::{NAMED, count, some_of},
 };
 
-/// The status without its conditions, and what they should say. Returns none for a Template that is being deleted and
-/// that no Component uses any more, which may go.
+/// Returns a Template's status without its conditions, and its health. Returns `None` if the Template is being deleted
+/// and no Component uses it any more, so that its finalizer can be removed.
 pub fn status(compiled: &CompiledTemplate, observed: &dyn Observed) -> Option<(TemplateStatus, Health)> {
     let template = &compiled.template;
     let mut users = observed.find(&Query::Referring(Kind::Template.id_of(template)));
@@ -39,14 +39,15 @@ pub fn gets_a_revision(compiled: &CompiledTemplate) -> bool {
     !problems(compiled).refuses()
 }
 
-/// A mistake in `rollout` stops the rollout, and is no reason to stop the Components.
+/// Returns the Template's problems, including those in `rollout`. Those are not in `compiled.problems`, because they
+/// stop only the rollout and not the Components.
 fn problems(compiled: &CompiledTemplate) -> Problems {
     let mut problems = compiled.problems.clone();
     problems.extend(compiled.template.spec.rollout.iter().flat_map(RolloutStrategy::check));
     problems
 }
 
-/// `problems` is what admission has to say of the VersionSet.
+/// Returns a VersionSet's status without its conditions, and its health. `problems` are what admission finds in it.
 pub fn version_set_status(
     set: &VersionSet,
     problems: &Problems,

@@ -10,20 +10,20 @@ use crate::{
     plan::claimants,
 };
 
-/// One object, before and after. It did not exist, or does not, where one of them is none.
+/// A change of one object. `old` is `None` if it was created, and `new` is `None` if it was deleted.
 pub struct Change<'a> {
     pub id: &'a Id,
     pub old: Option<&'a CachedObject>,
     pub new: Option<&'a CachedObject>,
 }
 
-/// The HelmReleases that have monitors, including those that went while nobody was leading.
+/// Returns the HelmReleases that have monitors, including releases that were deleted while there was no leader.
 pub fn monitored_releases(observed: &dyn Observed) -> Vec<Id> {
     let monitors = observed.find(&Query::All(Kind::WorkloadMonitor));
     monitors.iter().filter_map(|id| observed.existing(id)?.release.clone()).collect()
 }
 
-/// The Components whose Jobs wait for their result to be recorded, including those that went while nobody was leading.
+/// Returns the Components whose Jobs have an unrecorded result, including those deleted while there was no leader.
 pub fn with_held_jobs(observed: &dyn Observed) -> Vec<Id> {
     let jobs = observed.find(&Query::All(Kind::Job));
     let held = jobs.iter().filter_map(|id| observed.existing(id)).filter(|job| job.is_unrecorded());
@@ -42,7 +42,7 @@ pub fn on_served(kind: Kind, observed: &dyn Observed) -> Vec<Id> {
     [observed.find(&Query::All(Kind::ConfigDigest)), monitored_releases(observed)].concat()
 }
 
-/// The objects to reconcile when the schemas have changed that Templates are compiled against.
+/// Returns the objects to reconcile after a change of the schemas that Templates are compiled against.
 pub fn on_schemas(observed: &dyn Observed) -> Vec<Id> {
     let mut woken = observed.find(&Query::All(Kind::Template));
     for (user, _) in super::kinds::users(observed) {
@@ -86,7 +86,7 @@ impl Change<'_> {
         self.old.into_iter().chain(self.new)
     }
 
-    /// The objects that the changed one names, before or after.
+    /// Returns the objects that the changed one belongs to or uses, before or after the change.
     fn owners(&self) -> Vec<Id> {
         let mut owners = Vec::new();
         for version in self.versions() {
@@ -190,7 +190,7 @@ impl Change<'_> {
         unversioned(&old.metadata) == unversioned(&new.metadata)
     }
 
-    /// The monitors that count a changed pod, or did.
+    /// Returns the monitors that select the changed pod, before or after the change.
     fn monitors(&self, observed: &dyn Observed) -> Vec<Id> {
         let unchanged =
             matches!((self.old, self.new), (Some(CachedObject::Pod(old)), Some(CachedObject::Pod(new))) if old == new);
@@ -243,7 +243,7 @@ fn stack_of(id: &Id) -> Id {
     Kind::Stack.named(&id.namespace)
 }
 
-/// What its author controls of one of our objects.
+/// Returns the parts of a Stackgate object's metadata that change when its author edits it.
 fn intent(object: Option<&CachedObject>) -> Option<impl PartialEq> {
     let meta: &ObjectMeta = match object? {
         CachedObject::Template(compiled) => &compiled.template.metadata,

@@ -1,4 +1,4 @@
-//! The little that is kept of each object.
+//! The reduced form in which each object is cached.
 
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl Namespace {
     }
 }
 
-/// The fields that matter of the kinds that have no type of their own here.
+/// The fields that are read from the kinds that have no type of their own here.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Plain {
@@ -156,7 +156,7 @@ impl CachedObject {
         }
     }
 
-    /// The pod, if this is one that the selector takes. A hook's pod counts for no monitor, whatever its labels.
+    /// Returns the pod, if this is a pod that the selector matches. A hook's pod never matches, whatever its labels.
     pub fn selected_by(&self, selector: &Selector) -> Option<&Arc<Pod>> {
         match self {
             Self::Pod(pod)
@@ -198,7 +198,8 @@ impl CachedObject {
     }
 }
 
-/// Only the Template knows which variables name Components, so any that could is listed. Readers check.
+/// Returns the objects that a Component may refer to. Only its Template knows which variables name Components, so every
+/// value that could is included, and users of the index have to check.
 fn referred_to(component: &Component) -> impl Iterator<Item = Id> {
     let namespace = component.namespace();
     let named = wiring::possible_names(&component.spec.variables).into_iter();

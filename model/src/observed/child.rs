@@ -32,7 +32,7 @@ pub struct LiveChild {
     pub applied: String,
     /// Whether our field manager has applied it. If not, it was restored or made by hand.
     pub managed: bool,
-    /// Whether it has the annotations of an object of another name.
+    /// Whether it is a copy, which carries Stackgate's annotations from an object of another name.
     pub is_copy: bool,
     /// Whether another field manager owns any of its fields, status and replicas aside.
     pub shared: bool,
@@ -45,7 +45,7 @@ pub struct LiveChild {
     pub terminating: bool,
     pub finalizers: Vec<String>,
     pub record: Option<Box<Record>>,
-    /// Present if it was adopted.
+    /// What the object keeps from before its adoption, if it was adopted.
     pub kept: Option<Box<Kept>>,
     pub fields: Fingerprint,
     pub state: State,
@@ -58,7 +58,7 @@ pub enum State {
     Secret(Vec<(String, u64)>),
     Claim(Box<Claim>),
     Volume(Box<Volume>),
-    /// Any kind that runs pods.
+    /// A workload of any kind, not only a Deployment.
     Deployment(Box<WorkloadStatus>),
     Monitor(Box<WorkloadMonitor>),
     /// Its own controller says `Ready: False`.
@@ -108,7 +108,7 @@ struct Owner {
 }
 
 impl Owner {
-    /// Whether it is of a kind that Stackgate makes children for.
+    /// Whether this owner is a Component or a HelmRelease, the kinds that Stackgate makes children for.
     fn is_ours(&self) -> bool {
         [Kind::Component, Kind::HelmRelease].map(Kind::name).contains(&self.kind.as_str())
     }
@@ -127,14 +127,14 @@ impl Metadata {
     fn holder(&self, id: &Id, install: &Install) -> Option<Id> {
         let named_namespace = self.label(labels::NAMESPACE).unwrap_or(&id.namespace);
         if let Some(component) = self.label(labels::COMPONENT) {
-            // Only where tenants cannot write may an object claim to belong to another namespace.
+            // An object may name an owner in another namespace only where tenants cannot write it.
             let trusted = id.namespace.is_empty() || *id.namespace == install.namespace;
             return Some(Kind::Component.id(if trusted { named_namespace } else { &id.namespace }, component));
         }
         if id.kind != Kind::WorkloadMonitor {
             return None;
         }
-        // Anyone may claim that their monitor is a release's, and gains nothing by it but its removal.
+        // These labels need no trust: forging them on a monitor achieves nothing but that monitor's deletion.
         let label = self.label(labels::RELEASE)?;
         let name = self.annotation(labels::RELEASE).unwrap_or(label);
         crate::syntax::subdomain(name).and(crate::syntax::dns_label(named_namespace)).ok()?;
@@ -151,7 +151,7 @@ impl LiveChild {
         if !labelled && id.kind != Kind::WorkloadMonitor {
             return Ok(None);
         }
-        // No watch of a custom kind would ever tell of its deletion.
+        // The watch of a custom kind selects by this label, so it would never report this object's deletion.
         if id.kind.is_custom() && meta.label(labels::RESOURCE).is_none() {
             return Ok(None);
         }

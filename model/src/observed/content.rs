@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{Kind, api::SourceKind};
 
-/// Values by key. Those of `binaryData` stand under `binaryData/<key>`, which no other key can be.
+/// The values by key. Entries of `binaryData` are stored as `binaryData/<key>`, which cannot clash with a real key.
 pub type Entries = BTreeMap<String, Vec<u8>>;
 
 pub struct Content {
@@ -22,12 +22,12 @@ struct Wire<T> {
     metadata: ObjectMeta,
     data: Option<BTreeMap<String, T>>,
     binary_data: Option<BTreeMap<String, ByteString>>,
-    /// Only in a file: the API server folds it into `data`.
+    /// This is set only in files, since the API server merges it into `data`.
     string_data: Option<BTreeMap<String, String>>,
 }
 
 impl Content {
-    /// None if it does not decode. The cause could quote a Secret's value.
+    /// Returns `None` if the object does not decode. The error is dropped, since it could quote a Secret's value.
     pub fn decode(kind: Kind, json: &str) -> Option<Self> {
         match kind {
             Kind::Secret => Some(Self::new(serde_json::from_str(json).ok()?, |bytes: ByteString| bytes.0)),

@@ -84,7 +84,7 @@ fn is_omitted(path: &[&str], value: &Value) -> bool {
     }
 }
 
-/// One thing that is true of an object.
+/// One field of an object, as hashes of its path and its value.
 struct Entry {
     path: u64,
     value: u64,
@@ -94,7 +94,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 enum Comparison {
     Equal,
-    /// The live object may lack it although it was applied.
+    /// The live object may lack this field although it was applied.
     EqualOrAbsent,
     /// The value is an item's index, in a list whose order matters. Others may put items in between.
     Position {
@@ -135,7 +135,7 @@ fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &
         // A label that is added to a selector changes what it selects.
         Value::Object(_) if path[..] == ["spec", "selector"] => entries.push(entry(hash(value))),
         Value::Object(fields) => {
-            // This map says something even when it is empty.
+            // An empty `emptyDir` still sets the volume's type, so its presence is recorded.
             if path.last() == Some(&"emptyDir") {
                 entries.push(entry(0));
             }
@@ -181,7 +181,8 @@ fn collect<'a>(path: &mut Vec<&'a str>, place: u64, value: &'a Value, entries: &
     }
 }
 
-/// Ports and spread constraints have a second key. The API server defaults a port's protocol.
+/// Returns a hash that identifies a list item. Ports and spread constraints have a second key, and the API server
+/// defaults a port's protocol.
 fn item_identity(item: &Value, key: &str) -> u64 {
     let protocol = item["protocol"].as_str().filter(|protocol| !protocol.is_empty()).unwrap_or("TCP");
     hash((&item[key], protocol, &item["whenUnsatisfiable"]))
@@ -194,7 +195,8 @@ impl Fingerprint {
         Self(prints.into())
     }
 
-    /// Whether every field of `wanted` has that value here. What others have added does not matter.
+    /// Whether the live object has every field of `wanted`, with the same value. Fields that others
+    /// added do not matter.
     pub fn holds(&self, wanted: &Value) -> bool {
         let mut last_position = 0;
         entries(wanted).into_iter().all(|entry| {

@@ -12,14 +12,14 @@ use serde_json::Value;
 use super::Kind;
 use crate::api::Strings;
 
-/// Stored with users' objects: fields may be added, and never change their meaning.
+/// This is stored in users' objects, so fields may be added but never change meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Kept {
     /// A workload's selector, which Kubernetes lets nobody change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) selector: Option<LabelSelector>,
-    /// The labels by which a workload or Service finds the pods that run, and so must find the new ones.
+    /// The labels by which the workload or Service selects the running pods. New pods must have them too.
     #[serde(skip_serializing_if = "Strings::is_empty")]
     pub(crate) pod_labels: Strings,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,7 +34,7 @@ pub struct Kept {
     pub(crate) pod_ports: BTreeMap<String, i32>,
 }
 
-/// Traffic stops for a moment when a port is renamed, and for good when it gets another node port.
+/// A port of an adopted Service. Renaming it would interrupt traffic, and a new node port would break clients for good.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct KeptPort {

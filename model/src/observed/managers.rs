@@ -26,7 +26,7 @@ impl<'a> Manager<'a> {
         self.name() == labels::STACKGATE && self.0["operation"] == "Apply"
     }
 
-    /// Whether it may own a field that an apply by Stackgate has to remove. One that only scales or reports cannot.
+    /// Whether this manager may own a field that Stackgate has to remove. One that only scales or writes status cannot.
     pub fn shares_the_object(self) -> bool {
         !self.is_our_apply() && self.name() != labels::SCALER && self.0["subresource"].is_null()
     }

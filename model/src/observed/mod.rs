@@ -1,4 +1,4 @@
-//! What the cluster adds to a decision.
+//! The state of the cluster, as decisions see it.
 //!
 //! Each object is reduced to a [`CachedObject`] when it is read. A [`Snapshot`] holds those: the controller's is fed by
 //! watches, the command line's by files. An [`Overlay`] changes a few of them, to ask what an edit would do.
@@ -48,7 +48,7 @@ pub use crate::{
     workload::{JobStatus, StatefulSetStatus, Stuck, WorkloadStatus},
 };
 
-/// How this Stackgate was started.
+/// The settings that this installation of Stackgate was started with.
 #[derive(Clone, Debug)]
 pub struct Install {
     pub namespace: String,
@@ -61,15 +61,15 @@ impl Default for Install {
     }
 }
 
-/// A set of objects that can be found without looking at any others.
+/// A lookup that an index can answer without a scan.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Query {
     All(Kind),
     /// The objects of a kind in a namespace.
     In(Kind, Box<str>),
-    /// What points at an object: Components at their Template, at the Components that they may depend on and at the
-    /// monitors that they name; Stacks at their VersionSet; Deployments at what their pods reload for; HelmReleases
-    /// and ConfigDigests at their sources.
+    /// The objects that refer to this one. Components refer to their Template, to the Components that they may depend
+    /// on and to their monitors. Stacks refer to their VersionSet, workloads to the ConfigMaps and Secrets that restart
+    /// their pods, and HelmReleases and ConfigDigests to their sources.
     Referring(Id),
     /// The objects that carry this Component's or HelmRelease's labels, pods aside.
     Children(Id),
@@ -90,7 +90,7 @@ pub trait Observed: Send + Sync {
 
     fn get(&self, id: &Id) -> Option<CachedObject>;
 
-    /// In the order of [`Id`].
+    /// Returns the objects that match a query, sorted by [`Id`].
     fn find(&self, query: &Query) -> Vec<Id>;
 
     /// Whether a kind that comes from another project's CRD is installed.
@@ -109,7 +109,7 @@ pub trait Observed: Send + Sync {
         all[place.saturating_sub(count)..all.len().min(place + count)].to_vec()
     }
 
-    /// The pods of a namespace that a selector takes.
+    /// Returns the pods of a namespace that match a selector.
     fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<Pod>> {
         let pods = self.find(&Query::In(Kind::Pod, namespace.into()));
         pods.iter().filter_map(|id| self.get(id)?.selected_by(selector).cloned()).collect()
@@ -162,7 +162,7 @@ impl dyn Observed + '_ {
         }
     }
 
-    /// The one ownership check: the object, if it exists and carries this Component's labels.
+    /// Returns the object if it exists and carries this Component's labels. All ownership checks go through this.
     pub fn child(&self, component: &Id, id: &Id) -> Option<Arc<LiveChild>> {
         self.existing(id).filter(|existing| existing.component.as_ref() == Some(component))
     }
@@ -176,7 +176,7 @@ impl dyn Observed + '_ {
         Kind::workloads().find_map(|kind| self.child(component, &Id { kind, ..component.clone() }))
     }
 
-    /// There is more than one while a Component changes its kind.
+    /// Returns all of the Component's workloads. There is more than one only during a change of kind.
     pub(crate) fn workloads(&self, component: &Id) -> Vec<Arc<LiveChild>> {
         Kind::workloads().filter_map(|kind| self.child(component, &Id { kind, ..component.clone() })).collect()
     }

@@ -14,7 +14,7 @@ use crate::{
 /// The label by which a volume is pinned to a node.
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// Labels in one allocation, since every pod of the cluster has a set.
+/// A pod's labels, packed into one allocation because every pod of the cluster is cached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Box<str>);
 
@@ -34,10 +34,10 @@ impl From<&Strings> for Labels {
 pub struct Pod {
     pub labels: Labels,
     pub ready: bool,
-    /// Succeeded or failed.
+    /// Whether its phase is `Succeeded` or `Failed`.
     pub finished: bool,
     pub terminating: bool,
-    /// Present if a Component's workload or hook made it.
+    /// The details that are kept only if a Component's workload or hook made the pod.
     pub ours: Option<Box<Replica>>,
 }
 
@@ -47,7 +47,7 @@ pub struct Replica {
     pub uid: String,
     /// The kind of the Component's workload that it belongs to, or none if it is a hook's.
     pub workload: Option<Kind>,
-    /// Empty unless it belongs to a Deployment.
+    /// The name of its ReplicaSet. This is empty unless the pod belongs to a Deployment.
     pub replica_set: String,
     pub job: Option<String>,
     /// Whether its phase is still `Pending`.
@@ -143,7 +143,7 @@ impl Metadata {
     /// The Component that the pod was made for, the kind of its workload unless the pod is a hook's, and the pod's
     /// owner. The labels alone do not tell, because a copy of the workload under another name gives its pods the same.
     fn maker(&self) -> Option<(&str, Option<Kind>, &Owner)> {
-        // The value is not always ours, since an adopted workload may select its pods by this label.
+        // Any value will do, since an adopted workload may select its pods by another tool's value of this label.
         self.labels.get(labels::MANAGED_BY)?;
         let mut owners = self.owner_references.iter();
         if let Some((component, hook)) = self.labels.get(labels::HOOK_OF).zip(self.labels.get(labels::HOOK)) {
@@ -253,7 +253,7 @@ const CRASH_LOOP: &str = "CrashLoopBackOff";
 const OOM_KILLED: &str = "OOMKilled";
 
 impl Container {
-    /// A termination message is the program's own output and may hold secrets, so it is never read.
+    /// Says why the container is stuck, if it is. Its termination message may hold secrets, so that is never read.
     fn stuck(&self, spec: &Spec) -> Option<Stuck> {
         let (reason, detail) = match (self.crash(), &self.state.waiting) {
             (Some(exit), _) if exit.reason == OOM_KILLED => match spec.memory_limit(&self.name) {
@@ -270,7 +270,7 @@ impl Container {
         Some(Stuck { reason: reason.to_owned(), message: format!("container {:?}: {detail}", self.name) })
     }
 
-    /// How it last ended, if it is crashing in a loop.
+    /// Returns the container's last exit, if it is in a crash loop.
     fn crash(&self) -> Option<&Exit> {
         match &self.state {
             ContainerState { waiting: Some(waiting), .. } if waiting.reason == CRASH_LOOP => {

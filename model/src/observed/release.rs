@@ -21,9 +21,9 @@ pub struct HelmRelease {
     pub generation: i64,
     pub terminating: bool,
     pub labels: Strings,
-    /// Only those by which an upgrade is asked for.
+    /// Only the annotations that request an upgrade are kept.
     pub annotations: Strings,
-    /// Why it does not decode. `spec` and `status` are then empty, and must not be acted on.
+    /// Why the HelmRelease does not decode. `spec` and `status` are then empty, and must not be acted on.
     pub unreadable: Option<Problem>,
     pub spec: ReleaseSpec,
     pub status: ReleaseStatus,
@@ -37,7 +37,7 @@ pub struct ReleaseSpec {
     target_namespace: String,
     kube_config: Option<serde::de::IgnoredAny>,
     pub suspend: bool,
-    /// Kept as text, which takes a fraction of the memory of a tree.
+    /// The inline values. They are kept as text, which takes a fraction of the memory of parsed JSON.
     pub values: Option<Box<RawValue>>,
     pub values_from: Vec<ValuesReference>,
     upgrade: Upgrade,
@@ -110,7 +110,7 @@ pub struct ValuesReference {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleaseStatus {
-    /// Newest first.
+    /// The release's revisions, newest first.
     pub history: Vec<ReleaseSnapshot>,
     conditions: Vec<Condition>,
     pub last_handled_reconcile_at: String,
@@ -146,7 +146,7 @@ fn any_test_failed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
     Ok(hooks.unwrap_or_default().values().any(|hook| hook.phase.as_deref() == Some("Failed")))
 }
 
-/// The message is not kept, because Helm may quote values in it.
+/// A condition without its message, in which Helm may quote values.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
@@ -323,7 +323,7 @@ impl HelmRelease {
         reason.starts_with("Rollback") || (remediated && ready != "True")
     }
 
-    /// Whether the spec has Flux answer its latest failed upgrade with a rollback.
+    /// Whether the spec makes Flux roll back its latest failed upgrade.
     pub(crate) fn rolls_back_failures(&self) -> bool {
         let Upgrade { strategy, remediation } = &self.spec.upgrade;
         if strategy.name == "RetryOnFailure" || remediation.strategy == "uninstall" {
@@ -342,7 +342,8 @@ impl HelmRelease {
         self.spec.drift_detection.mode == "warn"
     }
 
-    /// Whether Flux is in the middle of a run. It sets `Ready` a moment before it writes the history and ends this.
+    /// Whether Flux is in the middle of a reconcile. Flux sets `Ready` a moment before it writes the
+    /// history and clears this.
     pub fn is_progressing(&self) -> bool {
         let progressing = |c: &Condition| [&c.type_, &c.status, &c.reason] == ["Reconciling", "True", "Progressing"];
         self.status.conditions.iter().any(progressing)
@@ -374,7 +375,7 @@ impl ReleaseSnapshot {
     }
 }
 
-/// A longer name keeps its beginning, and ends in 12 digits of its hash.
+/// Shortens a name that is longer than `most` to its beginning and 12 digits of its hash.
 fn shortened(name: &str, most: usize) -> String {
     if name.len() <= most {
         return name.to_owned();

@@ -11,7 +11,7 @@ pub struct LiveResource {
     json: Box<str>,
     /// Stackgate's entry in `managedFields`.
     applied_fields: Box<str>,
-    /// Its entry in `resources`.
+    /// The name of its entry in the Template's `resources`.
     pub(crate) resource: Box<str>,
     /// The annotation `stackgate.dev/content`.
     pub(crate) content_hash: Box<str>,
@@ -24,7 +24,7 @@ pub struct LiveResource {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NotReady {
-    /// Follows the object's name, as in "is not ready (Pending): ...".
+    /// The rest of a sentence that starts with the object's name, such as "is not ready (Pending): ...".
     pub why: String,
     /// Whether its controller has given up.
     pub stalled: bool,
@@ -58,9 +58,9 @@ impl LiveResource {
             part["observedGeneration"].as_i64().is_some_and(|seen| Some(seen) < metadata["generation"].as_i64())
         };
         let ready = conditions.iter().find(|condition| condition["type"] == "Ready");
-        // A condition that has not changed may keep its old generation, so without `Ready` one that is current will do.
+        // An unchanged condition may keep its old generation. So without `Ready`, one current condition is enough.
         let all_behind = !conditions.is_empty() && conditions.iter().all(is_behind);
-        // An autoscaler notes a generation only when it scales.
+        // A HorizontalPodAutoscaler updates `observedGeneration` only when it scales.
         let is_stale = kind.name() != "HorizontalPodAutoscaler"
             && (is_behind(status) || ready.map_or(all_behind && status["observedGeneration"].is_null(), is_behind));
         Self {
@@ -82,7 +82,8 @@ impl LiveResource {
         serde_json::from_str(&self.applied_fields).unwrap_or_default()
     }
 
-    /// kstatus takes an object with no status for ready. That is wrong for a kind whose controller `reports_conditions`.
+    /// Says why the object is not ready, if it is not. kstatus counts an object with no status as ready, which is wrong
+    /// for a kind whose controller `reports_conditions`.
     pub(crate) fn not_ready(&self, reports_conditions: bool) -> Option<NotReady> {
         if self.is_stale || (reports_conditions && !self.has_status) {
             return Some(NotReady::stale());
@@ -101,7 +102,7 @@ fn by_conditions(object: &Value) -> Option<NotReady> {
     })
 }
 
-/// The built-in kinds that say in other ways that they are not ready.
+/// Says why a claim or workload is not ready. These kinds do not report it through a `Ready` condition.
 fn built_in_not_ready(kind: Kind, object: &Value) -> Option<NotReady> {
     if kind == Kind::PersistentVolumeClaim {
         return (object["status"]["phase"] != "Bound").then(|| NotReady::because("is not bound yet"));

@@ -22,7 +22,7 @@ const LONGEST_PREFIX: usize = 242;
 /// A `TemplateRevision` or `VersionSetRevision`. Most never run again, so each stays text until it is needed.
 #[derive(Clone, Debug)]
 pub struct StoredRevision {
-    /// The Template or VersionSet.
+    /// The Template or VersionSet that this is a revision of.
     pub(crate) owner: Id,
     pub(crate) number: i64,
     pub(crate) hash: String,
@@ -31,7 +31,7 @@ pub struct StoredRevision {
     /// The uid in its owner reference. A restore drops that.
     pub(crate) owner_uid: Option<String>,
     pub(super) named_kinds: Vec<GroupVersionKind>,
-    /// What it is compiled against, if it names any kind.
+    /// The schemas to compile the revision against, if it names any kind.
     schemas: Option<Schemas>,
     compiled: OnceLock<Option<CachedObject>>,
 }
@@ -118,7 +118,7 @@ pub(crate) fn revision_id(owner: &Id, number: i64) -> Id {
     kind.named(&format!("{start}{digest}-{number}"))
 }
 
-/// A Template or a VersionSet, as far as its revisions go.
+/// The view of a Template or VersionSet that revisions and rollouts need.
 #[derive(Clone, Copy)]
 pub(crate) struct Revisioned<'a> {
     pub kind: Kind,
@@ -189,7 +189,7 @@ impl<'a> Revisioned<'a> {
         self.strategy.is_some() || self.is_paused()
     }
 
-    /// Whether the controller has seen the present content.
+    /// Whether the controller has recorded the present `spec` as a revision.
     pub fn is_recorded(self) -> bool {
         self.state().is_some_and(|state| state.hash == self.history.hash)
     }
@@ -199,7 +199,7 @@ impl<'a> Revisioned<'a> {
         self.metadata.uid.is_none() && self.state().is_none()
     }
 
-    /// The number of the present content. Before the controller has seen that, it is the number that it will get.
+    /// Returns the revision number of the present `spec`, or the number that it will get if it is not recorded yet.
     pub fn newest(self, observed: &dyn Observed) -> i64 {
         match self.state() {
             Some(state) if self.is_recorded() => state.revision,
@@ -220,7 +220,7 @@ impl<'a> Revisioned<'a> {
         }
     }
 
-    /// The earliest revision that may be pinned or gone back to. A `minRevision` that is yet to come allows the newest.
+    /// Returns the earliest revision that may be pinned or rolled back to. It is never later than `newest`.
     pub fn earliest(self, newest: i64) -> i64 {
         self.strategy.and_then(|strategy| strategy.min_revision).unwrap_or(1).min(newest)
     }
@@ -241,7 +241,7 @@ impl<'a> Revisioned<'a> {
         self.state().is_none() && revision.owner_uid.is_some() && revision.owner_uid != self.metadata.uid
     }
 
-    /// The index of the Component's wave among these names, the last of which is that of all others.
+    /// Returns the index of the Component's wave in `waves`. The last wave takes the Components that no other selects.
     pub fn wave_of(self, component: &Component, waves: &[String], observed: &dyn Observed) -> usize {
         let namespace = observed.namespace(component.namespace());
         let namespace_labels = namespace.as_ref().map(|namespace| &namespace.labels);
@@ -259,7 +259,7 @@ impl<'a> Revisioned<'a> {
 }
 
 impl dyn Observed + '_ {
-    /// One whose `spec` does not go with its name is nobody's revision.
+    /// Looks up a revision. One whose name does not match the owner and number in its `spec` is ignored.
     fn revision(&self, id: &Id) -> Option<Arc<StoredRevision>> {
         match self.get(id)? {
             CachedObject::Revision(revision) if revision.id() == *id => Some(revision),

@@ -11,9 +11,9 @@ use crate::{api::Selector, schemas::Schemas};
 #[derive(Debug, Default)]
 pub struct Snapshot {
     install: Install,
-    /// Each with the `resourceVersion` that it was read at.
+    /// Each object with the `resourceVersion` that it was read at.
     objects: BTreeMap<Id, (CachedObject, u64)>,
-    /// No row has none for its object: that is only the bound from which the rows of a query are found.
+    /// The id is always `Some`. `None` is used only as the lower bound when the rows of a query are looked up.
     index: BTreeSet<(Query, Option<Id>)>,
     unserved: BTreeSet<Kind>,
     /// The kinds of resources that have been listed. In a cluster, no others count as served.
@@ -54,7 +54,7 @@ impl Snapshot {
         self.objects.get(id)
     }
 
-    /// Gives whether that is news.
+    /// Records whether the API server serves a kind. Returns true if that has changed.
     pub fn set_served(&mut self, kind: Kind, served: bool) -> bool {
         match (kind.is_custom(), served) {
             (true, true) => self.listed.insert(kind),
@@ -74,7 +74,7 @@ impl Snapshot {
         self.schemas = schemas;
     }
 
-    /// The kinds of resources of which anything is known.
+    /// Returns the custom kinds that have been listed or have a cached object.
     pub fn custom_kinds(&self) -> BTreeSet<Kind> {
         self.objects.keys().map(|id| id.kind).filter(|kind| kind.is_custom()).chain(self.listed.clone()).collect()
     }
@@ -121,14 +121,14 @@ impl Observed for Snapshot {
         self.schemas.clone()
     }
 
-    /// Looks at no other object, however many share the namespace.
+    /// Uses a range lookup, so the cost does not grow with the size of the namespace.
     fn neighbours(&self, id: &Id, count: usize) -> Vec<Id> {
         let before = self.objects.range(..id).rev().take(count);
         let near = before.chain(self.objects.range(id..).take(count)).map(|(other, _)| other);
         near.filter(|other| other.kind == id.kind && other.namespace == id.namespace).cloned().collect()
     }
 
-    /// Copies nothing of the other pods, however many share the namespace.
+    /// Clones only the matching pods, however many share the namespace.
     fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<Pod>> {
         let from_first = self.objects.range(Kind::Pod.id(namespace, "")..);
         let pods = from_first.take_while(|(id, _)| id.kind == Kind::Pod && &*id.namespace == namespace);
@@ -136,8 +136,8 @@ impl Observed for Snapshot {
     }
 }
 
-/// The world as it would be with some objects changed, added or gone. Queries still answer from
-/// the base, which is enough to judge the objects that exist, but for the Templates that those might get.
+/// The cluster as it would be with some objects changed, added or deleted. Queries are answered from the base, which is
+/// enough to judge existing objects. Only [`Query::ReleaseTemplates`] sees the changes.
 pub struct Overlay<'a> {
     pub base: &'a dyn Observed,
     pub changes: &'a BTreeMap<Id, Option<CachedObject>>,

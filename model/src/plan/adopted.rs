@@ -1,4 +1,4 @@
-//! Children that ran before their Component did, and keep what their pods and clients rely on.
+//! Adopted children, which keep the selectors, labels and ports that their running pods and clients rely on.
 
 use k8s_openapi::{api::core::v1::ServiceSpec, apimachinery::pkg::util::intstr::IntOrString};
 
@@ -10,7 +10,7 @@ use crate::{
     observed::{Kept, KeptPort, LiveChild},
 };
 
-/// Puts into the planned children what their adopted objects keep.
+/// Copies into the planned children the fields that their adopted objects have to keep.
 pub(super) fn keep(inputs: &Inputs<'_>, children: &mut [Child], problems: &mut Problems) {
     check_kind(inputs, problems);
     let mut pod_labels = Strings::new();
@@ -35,7 +35,7 @@ pub(super) fn keep(inputs: &Inputs<'_>, children: &mut [Child], problems: &mut P
         if child.role == ChildRole::Workload {
             labels.extend(pod_labels.clone());
         } else {
-            // With these a hook's pod would be behind the Service.
+            // These labels would put a hook's pod behind the Service.
             labels.retain(|key, _| labels::reserved(key) || !pod_labels.contains_key(key));
         }
     }
@@ -71,7 +71,8 @@ fn keep_service(inputs: &Inputs<'_>, service: &mut ServiceSpec, kept: &Kept) {
         if has_node_ports {
             port.node_port = before.node_port;
         }
-        // Only the main port can have a name that the Template has not chosen, and only a lone port can have none.
+        // An old port name is kept only for the main port, if the Template does not name it. Only a
+        // lone port may be unnamed.
         let is_free = if before.name.is_some() { !names.contains(&before.name) } else { names.len() == 1 };
         if index == 0 && inputs.runtime.port_name.is_none() && is_free {
             port.name.clone_from(&before.name);
@@ -118,7 +119,7 @@ fn warn_of_gaps(inputs: &Inputs<'_>, child: &Child, existing: &LiveChild, proble
     problems.add(Cause::Risk, "spec.adopt", message);
 }
 
-/// Pods that mount a new, empty claim in place of their old one look as if they had lost their data.
+/// Reports claims that an adopted workload would stop mounting, since its pods would then seem to have lost their data.
 fn check_mounts(inputs: &Inputs<'_>, child: &Child, kept: &Kept, problems: &mut Problems) {
     let Some(pod) = child.object.workload().and_then(|workload| workload.pod_template()?.spec.as_ref()) else { return };
     let volumes = pod.volumes.iter().flatten();
@@ -147,7 +148,8 @@ fn check_mounts(inputs: &Inputs<'_>, child: &Child, kept: &Kept, problems: &mut 
     }
 }
 
-/// A workload of another kind would not be adopted, and would run on beside the new one.
+/// Refuses `adopt` if the live workload is of another kind. It would not be adopted, and would run on
+/// beside the new one.
 fn check_kind(inputs: &Inputs<'_>, problems: &mut Problems) {
     let Some(planned) = inputs.resolved.workload_kind() else { return };
     if !inputs.component.spec.adopt || inputs.resolved.workload().is_some() {
@@ -162,7 +164,7 @@ fn check_kind(inputs: &Inputs<'_>, problems: &mut Problems) {
     }
 }
 
-/// Data that was there before its Component was made with keys that Stackgate does not know.
+/// Refuses to generate keys for a claim that is older than its Component, since its data was made with other keys.
 pub(super) fn check_keys(inputs: &Inputs<'_>, children: &[Child], generated: &[GeneratedKey], problems: &mut Problems) {
     let is_named = |claim: &Child| {
         inputs.component.spec.storage.values().any(|one| one.claim_name.as_deref() == Some(&claim.id.name))

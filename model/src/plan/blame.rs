@@ -10,7 +10,7 @@ use crate::{
     wording::{some_of, suggest},
 };
 
-/// The Component's fields behind some inputs: those that it sets, or else those that it could.
+/// Returns the Component's fields that feed these inputs: those that it sets, or if it sets none, those that it could.
 fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path> {
     let spec = &resolved.component.spec;
     let field = |input: &Vec<String>| match (input.first()?.as_str(), input.get(1)) {
@@ -31,7 +31,7 @@ fn fields(resolved: &ResolvedComponent<'_>, inputs: &[Vec<String>]) -> Vec<Path>
     candidates.into_iter().map(|(_, path)| path).filter(|path| seen.insert(path.clone())).collect()
 }
 
-/// What is wrong with the Template's field `at`, as a problem of the Component's field behind one of its inputs.
+/// Reports a failure in the Template's field `at` as a problem of the Component's field that feeds one of its inputs.
 pub(crate) fn blame_inputs(
     resolved: &ResolvedComponent<'_>,
     cause: Cause,
@@ -45,7 +45,7 @@ pub(crate) fn blame_inputs(
     Problem::new(cause, fields.into_iter().next().unwrap_or_else(|| Path::new("spec.template")), message)
 }
 
-/// What the API server said about a field of the Component's PodSpec, at the input that the field was made from.
+/// Reports the API server's complaint about a field of the PodSpec at the Component's field that feeds it.
 pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, message: &str) -> Problem {
     let runtime = resolved.template.as_ref().and_then(|compiled| compiled.runtime());
     let inputs = runtime.and_then(|runtime| Some(runtime.pod.as_ref()?.spec.inputs_at(&in_template(resolved, in_pod))));
@@ -53,8 +53,7 @@ pub fn blame(resolved: &ResolvedComponent<'_>, cause: Cause, in_pod: &Path, mess
     blame_inputs(resolved, cause, &at, &inputs.unwrap_or_default(), message)
 }
 
-/// What the API server said about a field of the object of the resource called `name`, at the input that the field was
-/// made from.
+/// Like [`blame`], for a field in the object of the resource called `name`.
 pub fn blame_resource(
     resolved: &ResolvedComponent<'_>,
     cause: Cause,
@@ -72,7 +71,8 @@ pub fn blame_resource(
     blame_inputs(resolved, cause, &resource.at.field("object").join(field), &inputs, message)
 }
 
-/// Key variables stand before the Template's own `env` in the first container, which shifts its indices.
+/// Maps a path in the rendered pod to the Template's. The keys' variables come first in the first container's `env`,
+/// which shifts its indices.
 fn in_template(resolved: &ResolvedComponent<'_>, in_pod: &Path) -> Path {
     let keys = resolved.template.iter().flat_map(|compiled| &compiled.template.spec.keys);
     let shift = keys.filter(|key| key.env.is_some()).count();

@@ -1,11 +1,11 @@
-//! Keys that one Component generates and another reads. They last as long as the first one's data, not the second's.
+//! Keys that one Component generates and another reads. They are retained with their owner's data, not the reader's.
 
 use std::collections::BTreeMap;
 
 use super::{ExistingData, Reference, claimants};
 use crate::{Cause, Id, Kind, Path, Problems, ResolvedComponent};
 
-/// Warns a Component with retained data of each key that it reads, and that could go while the data stays.
+/// Warns a Component with retained data about each key that it reads and that could be deleted while the data stays.
 pub(super) fn check(resolved: &ResolvedComponent<'_>, references: &[Reference], problems: &mut Problems) {
     let mut secrets = BTreeMap::new();
     for reference in references.iter().filter(|reference| reference.id.kind == Kind::Secret) {

@@ -132,7 +132,7 @@ impl ChildRole {
                 Self::HookConfig
             }
             Kind::Secret => Self::Key,
-            // The name does not tell when it runs, which only planning needs to know.
+            // The name does not say when a hook runs. Only planning needs to know that, so either time will do here.
             Kind::Job if suffix != Some("") => Self::Hook(HookTime::BeforeRollout),
             kind if kind.is_volume() => Self::Storage,
             kind if kind.is_workload() => Self::Workload,
@@ -153,7 +153,8 @@ impl Stage {
     const SERVICE: Self = Self(40);
     const RESOURCES: Self = Self(42);
     const BEFORE_ROLLOUT: Self = Self(45);
-    /// Config comes right before the pods, so that a refused claim or Service leaves them a matching pair.
+    /// Config is applied right before the workload, so that a refused claim or Service cannot leave new
+    /// config with old pods.
     const CONFIG: Self = Self(50);
     const WORKLOAD: Self = Self(60);
     pub(crate) const AFTER_WORKLOAD: Self = Self(70);
@@ -177,7 +178,6 @@ impl Stage {
 
 #[derive(Clone, Debug)]
 pub struct Child {
-    /// Its group, kind and name.
     pub id: Id,
     pub object: Object,
     /// Whether it outlives its owner, and so has no owner reference.

@@ -22,10 +22,10 @@ use crate::{
     quantity::Amount,
 };
 
-/// The way out for a claim that no volume was ever made for, and that therefore holds no data.
+/// The fix to suggest for a claim that was never bound, and that therefore holds no data.
 const START_OVER: &str = "as it is not bound yet, delete the Component and then the claim";
 
-/// One claim of the volume, and before it the PersistentVolume of a `hostPath`.
+/// Returns one claim of the volume, preceded by its PersistentVolume if it is a `hostPath`.
 pub(super) fn children(
     inputs: &Inputs<'_>,
     id: &Id,
@@ -42,7 +42,8 @@ pub(super) fn children(
     {
         check_unchanged(inputs.id, volume, &holder, &existing, problems);
         claim = Claim { size: resize(inputs, volume, &holder, &existing, problems), ..existing };
-        // Growth that has to wait is not noted yet, or it would later pass for a size that was lowered by hand.
+        // An unbound claim cannot grow yet. Recording the larger size now would later look like a claim
+        // lowered by hand.
         if !claim.bound && amount(&asked) > amount(&claim.size) {
             asked.clone_from(&claim.size);
         }
@@ -91,8 +92,8 @@ pub(super) fn new_claim(component: &Id, volume: &Volume) -> Claim {
     }
 }
 
-/// What the volume is held to already, and by which object: its claim, a `hostPath` that outlived the claim, or the
-/// claim of the previous plan.
+/// Returns the settings that the volume already has, and the object that they come from: its claim, a `hostPath` that
+/// outlived the claim, or the claim of the previous plan.
 fn existing_claim(inputs: &Inputs<'_>, id: &Id, volume: &Volume, previous: Option<&Plan>) -> Option<(Id, Claim)> {
     let live = |id: &Id| inputs.observed.child(inputs.id, id).filter(|child| !child.terminating);
     if let Some(child) = live(id)
@@ -169,7 +170,7 @@ fn resize(inputs: &Inputs<'_>, volume: &Volume, holder: &Id, claim: &Claim, prob
     }
 }
 
-/// Kubernetes lets a request that has not been met be lowered, to anything above what the volume really has.
+/// Lowers a claim's request. Kubernetes allows that while an expansion is unmet, down to just above the real capacity.
 fn lower<'a>(holder: &Id, claim: &Claim, wanted: &'a str) -> Result<&'a str, String> {
     let has = &claim.size;
     let capacity = claim.capacity.as_ref().unwrap_or(has);
@@ -223,7 +224,8 @@ pub(super) fn mode_names(modes: &[AccessMode]) -> Vec<String> {
 mod tests {
     use crate::{Kind, world::World};
 
-    /// The size that a claim gets, or the refusal. Its Component last `asked` for one size, and it `has` a request for another.
+    /// Returns the size that a claim gets, or the refusal. `asked` is the Component's last size, and `has` is the
+    /// claim's request.
     fn resized(class: &str, phase: &str, [capacity, asked, has, wanted]: [&str; 4]) -> String {
         let world = World::of(&format!(
             "

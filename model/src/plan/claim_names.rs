@@ -9,7 +9,7 @@ use crate::{
     observed::Query,
 };
 
-/// Stackgate makes a StatefulSet's claims for at most so many pods.
+/// Stackgate makes a StatefulSet's claims for at most this many pods.
 const MOST_PODS: i32 = 500;
 
 fn prefix(component: &Component, volume: &str) -> String {
@@ -33,8 +33,9 @@ pub(super) fn is_of(claim: &str, component: &Component, volume: &str, per_pod: b
     ordinal.is_some_and(|text| text.parse::<u32>().is_ok_and(|ordinal| ordinal.to_string() == text))
 }
 
-/// The claims of a volume. In a StatefulSet those are one for each pod, and every other that has such a name: its own
-/// from before a scale-down, and anyone else's, which Kubernetes would mount and which is therefore a conflict.
+/// Returns the claims of a volume. A StatefulSet has one for each pod, plus every existing claim that
+/// is named like them. Those are its own from before a scale-down, or someone else's, which are
+/// conflicts since Kubernetes would mount them.
 pub(super) fn all(inputs: &Inputs<'_>, volume: &Volume, problems: &mut Problems) -> BTreeSet<Id> {
     let claim = |name: &str| Kind::PersistentVolumeClaim.id(&inputs.id.namespace, name);
     if !volume.per_pod {
@@ -48,7 +49,7 @@ pub(super) fn all(inputs: &Inputs<'_>, volume: &Volume, problems: &mut Problems)
     let pods = replicas.or_else(live).unwrap_or(1).min(MOST_PODS);
     let prefix = prefix(inputs.component, &volume.name);
     let mut existing = inputs.observed.find(&Query::Prefixed(claim(&prefix)));
-    // One that no pod wants and that is being deleted is not made again.
+    // A terminating claim that no pod needs is not recreated.
     existing.retain(|id| {
         is_of(&id.name, inputs.component, &volume.name, true)
             && !inputs.observed.existing(id).is_some_and(|c| c.terminating)

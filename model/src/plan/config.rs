@@ -26,9 +26,9 @@ const MOST_FILE_BYTES: usize = 1024 * 1024;
 pub(super) struct Config {
     values: Strings,
     files: Strings,
-    /// None if neither the Template nor a Component that it inherits from has config.
+    /// This is `None` if neither the Template nor a Component that it inherits from has config.
     pub delivery: Option<Delivery>,
-    /// Whether it should be inherited and cannot be, so that nobody can tell which keys there are.
+    /// Whether the inherited config could not be rendered, so that the valid keys are unknown.
     is_unknown: bool,
 }
 
@@ -110,7 +110,7 @@ fn write_scalar(text: &str, out: &mut String) {
     out.push('"');
 }
 
-/// The Component's own values come first, then its Template's defaults, and then what it inherits.
+/// Renders the config. The Component's own values override its Template's defaults, which override inherited values.
 pub(super) fn render(
     inputs: &Inputs<'_>,
     inherited: Config,

@@ -16,7 +16,7 @@ use crate::{
 /// The search for a cycle visits this many Components before it starts to leave some out.
 const NEARBY: usize = 32;
 
-/// What is wrong with `dependsOn` whatever the other Components are.
+/// Checks the names in `dependsOn` and `rollAfter`, without looking at other Components.
 pub(super) fn check_names(component: &Component, problems: &mut Problems) {
     let lists = [("spec.dependsOn", &component.spec.depends_on), ("spec.rollAfter", &component.spec.roll_after)];
     for (list, index, name) in lists.iter().flat_map(|(list, names)| (0..).zip(*names).map(move |(i, n)| (list, i, n)))
@@ -64,7 +64,7 @@ pub(super) fn check(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>, p
 
 /// The message for a dependency that does not exist.
 pub(crate) fn absent(resolved: &ResolvedComponent<'_>, name: &str) -> String {
-    // A workload starts only once its dependencies are Ready, so this one is likely to have been deleted since.
+    // A workload starts only once its dependencies are Ready, so the dependency has probably been deleted since.
     let is_recorded =
         resolved.component.status.as_ref().is_some_and(|status| status.depends_on.iter().any(|known| known == name));
     if is_recorded && resolved.workload().is_some() {
@@ -89,7 +89,7 @@ fn may_close_a_cycle(resolved: &ResolvedComponent<'_>, previous: Option<&Plan>) 
     before != Some(resolved.depends_on()) && !observed.find(&Query::Referring(resolved.id.clone())).is_empty()
 }
 
-/// A way from a Component back to itself, with its name at both ends.
+/// Returns a dependency cycle through this Component, with its name at both ends.
 ///
 /// If every Component of a long chain followed it to its end, the cost would be quadratic. So beyond [`NEARBY`], a
 /// search that is not `exhaustive` passes only through Components of a higher [`rank`]. The lowest member of a cycle
@@ -119,7 +119,7 @@ fn cycle(resolved: &ResolvedComponent<'_>, exhaustive: bool) -> Option<Vec<Strin
     None
 }
 
-/// An order of names that has nothing to do with their order in a chain, so that most searches end soon.
+/// Orders names independently of their position in a chain, so that most searches end early.
 fn rank(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);

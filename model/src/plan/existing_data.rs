@@ -1,4 +1,4 @@
-//! The records that a Component's children carry now, also those that an earlier Component of its name left.
+//! The records on a Component's live children, including those left by an earlier Component of the same name.
 
 use std::collections::BTreeMap;
 
@@ -84,7 +84,7 @@ fn has_retained_resource(resolved: &ResolvedComponent<'_>) -> bool {
         || Inventory::of(resolved.component).0.iter().any(|entry| entry.retained && !is_declared(&entry.resource))
 }
 
-/// The object of a resource has a record only if it is retained.
+/// Whether a child that has a record holds data. The object of a resource has a record only if it is retained.
 fn holds_data(id: &Id) -> bool {
     is_volume(id) || id.kind.is_custom()
 }

@@ -18,7 +18,8 @@ use crate::{
     template::{hooks::in_hook, storage::single_node},
 };
 
-/// `config` is the Component's `<name>-env` and `<name>-config`, and `pod_hash` covers those and `pod`.
+/// Returns the hooks' Jobs and their copies of the config. `config` is the Component's `<name>-env` and
+/// `<name>-config`, and `pod_hash` covers those and `pod`.
 pub(super) fn children(
     inputs: &Inputs<'_>,
     (pod, pod_hash): (&PodTemplateSpec, &str),
@@ -109,7 +110,7 @@ pub(super) fn isolate_from_resources(inputs: &Inputs<'_>, children: &mut Vec<Chi
     children.extend(used.into_values());
 }
 
-/// The entries of a ConfigMap or Secret. One that has none is there for some controller to fill, so it has no copy.
+/// Copies the entries of a ConfigMap or Secret. An empty one is meant for some controller to fill, so it is not copied.
 fn content_of(kind: Kind, object: &Value) -> Option<Object> {
     let data = object.get("data").filter(|data| data.as_object().is_some_and(|entries| !entries.is_empty()))?;
     match kind.built_in()? {
@@ -121,7 +122,7 @@ fn content_of(kind: Kind, object: &Value) -> Option<Object> {
     }
 }
 
-/// No Component's name has a dot, so no other child can have this one.
+/// Returns the name of a hook's copy of the config. It has a dot, which no Component's name has, so it cannot clash.
 fn name_of_copy(inputs: &Inputs<'_>, original: &str) -> String {
     format!("{}.hook{}", inputs.id.name, original.strip_prefix(&*inputs.id.name).unwrap_or(original))
 }
@@ -138,7 +139,7 @@ fn hook_pod(
     config: &[Child],
     volumes: &[Volume],
 ) -> PodTemplateSpec {
-    // Without the selector's label it is behind no Service, and counts in no budget or autoscaler.
+    // Without the selector's label, no Service, PodDisruptionBudget or autoscaler selects the hook's pod.
     let labels = pod.metadata.get_or_insert_default().labels.get_or_insert_default();
     labels.remove(labels::COMPONENT);
     labels.insert(labels::HOOK.to_owned(), hook.name.clone());

@@ -17,7 +17,7 @@ use crate::{
 /// On a claim that waits for its volume: the volume's `resourceVersion`.
 const VOLUME_VERSION: &str = "stackgate.dev/volume-version";
 
-/// None of the three parts can hold a dot, so no two volumes share a name. Data is found again by it.
+/// Returns the id by which a PersistentVolume is found again. None of its three parts can hold a dot, so it is unique.
 pub(super) fn id(component: &Id, volume: &str) -> Id {
     Kind::PersistentVolume.named(&format!("stackgate.{}.{}.{volume}", component.namespace, component.name))
 }
@@ -25,7 +25,7 @@ pub(super) fn id(component: &Id, volume: &str) -> Id {
 /// Whether the PersistentVolume, and the copies of the keys before it, are in the plan yet. They are never deleted and
 /// count in no quota, so they wait until the namespace has accepted the claim.
 pub(super) fn is_due(inputs: &Inputs<'_>, volume: &str) -> bool {
-    // The plan of a Component that is not stored is never applied, and shows all that it will have.
+    // The plan of a Component that is not stored is never applied, so it can show the volume right away.
     if inputs.component.metadata.creation_timestamp.is_none() {
         return true;
     }
@@ -44,7 +44,7 @@ pub(super) fn binding_reminder(inputs: &Inputs<'_>, volume: &str) -> Option<(Str
     Some((VOLUME_VERSION.to_owned(), volume.resource_version.clone()))
 }
 
-/// The PersistentVolume for a claim. One that exists keeps its directory and its node.
+/// Returns the PersistentVolume for a claim. An existing one keeps its directory and its node.
 pub(super) fn child(inputs: &Inputs<'_>, volume: &str, claim: &Claim) -> Child {
     let id = id(inputs.id, volume);
     let claim_id = inputs.child_id(Kind::PersistentVolumeClaim, volume);
@@ -55,7 +55,7 @@ pub(super) fn child(inputs: &Inputs<'_>, volume: &str, claim: &Claim) -> Child {
     };
     let root = inputs.observed.install().host_path_root.trim_end_matches('/');
     let path = format!("{root}/{}/{}/{volume}", inputs.id.namespace, inputs.id.name);
-    // The uid of a claim that is gone is cleared, or the next one could not bind. The name still reserves the volume.
+    // The uid of a deleted claim is cleared, or a new claim could not bind. The claim's name still reserves the volume.
     let claim_uid = match inputs.observed.child(inputs.id, &claim_id) {
         Some(claim) => Some(claim.uid.clone()),
         None if kept.is_some() => Some(String::new()),
@@ -93,7 +93,7 @@ fn first_node(inputs: &Inputs<'_>, claim: &Id) -> Option<String> {
         .filter_map(|(_, pod)| pod.ours.as_ref())
         .filter(|pod| pod.claims.iter().any(|c| **c == *claim.name));
     let (_, node) = users.filter_map(|pod| Some((pod.created, pod.node.as_ref()?))).min()?;
-    // A pin is for good, so it waits until the node is known: its hostname need not be its name.
+    // Node affinity cannot be changed, so this waits until the node is cached: its hostname may differ from its name.
     match inputs.observed.get(&Kind::Node.named(node))? {
         CachedObject::Node { hostname: Some(hostname), .. } => Some(hostname.to_string()),
         _ => Some(node.clone()),

@@ -14,7 +14,7 @@ use crate::{
     wording,
 };
 
-/// A Component whose Template exists, is sound and is for Components.
+/// A Component with its Template, which exists, is valid, and is meant for Components.
 pub(super) struct Inputs<'a> {
     pub resolved: &'a ResolvedComponent<'a>,
     /// The Component's id.
@@ -24,7 +24,8 @@ pub(super) struct Inputs<'a> {
     pub compiled_template: &'a Arc<CompiledTemplate>,
     /// The Template's `spec`.
     pub template: &'a TemplateSpec,
-    /// An empty one, which asks for no Service or the like, if the Template has only `resources`.
+    /// The Template's `runtime`. If it has only `resources`, this is an empty one, which asks for no
+    /// Service or other child.
     pub runtime: &'a Runtime,
     pub compiled: &'a CompiledRuntime,
 }
@@ -65,13 +66,13 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// Prints as `Template "web"`.
+    /// Returns the Template's id, which prints as `Template "web"`.
     pub fn template_id(&self) -> Id {
         Kind::Template.named(self.compiled_template.name())
     }
 
-    /// The Template as it is stored now. It alone says where a Component may run and how it may be exposed, so that a
-    /// permission which was withdrawn cannot be had from an earlier Template.
+    /// Returns the Template as it is stored now. It alone says where a Component may run and how it may be exposed, so
+    /// that an earlier revision cannot grant a permission that was withdrawn.
     pub fn newest_template(&self) -> Arc<CompiledTemplate> {
         match self.observed.template(self.compiled_template.name()) {
             Some(newest) if newest.template.unreadable().is_none() => newest,

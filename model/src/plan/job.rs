@@ -13,17 +13,17 @@ use sha2::{Digest, Sha256};
 use super::{Child, Inputs, Object, child::ownership};
 use crate::{api::JobSettings, field::Renderer, labels};
 
-/// A Job's name becomes a label on its pods.
+/// The limit on a Job's name, which Kubernetes uses as a label value on its pods.
 pub(super) const LONGEST_NAME: usize = 63;
 
-/// Whether a Job runs again hangs on this, so it must give the same in every release.
+/// Returns the hash that decides whether a Job runs again. It must give the same result in every release of Stackgate.
 pub(super) fn hash(value: &impl Serialize) -> String {
-    // A `Value` has its keys in order, whatever order the fields of a type have.
+    // A `Value` sorts its keys, so the hash does not depend on the order of a type's fields.
     let json = serde_json::to_value(value).unwrap_or_default();
     hex::encode(&Sha256::digest(json.to_string())[..12])
 }
 
-/// `run` is the hash of all that a new run depends on.
+/// Builds a Job. `run` is the hash of everything whose change makes it run again.
 pub(super) fn child(inputs: &Inputs<'_>, name: &str, pod: PodTemplateSpec, settings: &JobSettings, run: &str) -> Child {
     let job = Job { spec: Some(spec(pod, settings)), ..Job::default() };
     let mut child = inputs.child(name, Object::Job(Box::new(job)));
@@ -63,7 +63,7 @@ pub(super) fn cron_job(inputs: &Inputs<'_>, pod: PodTemplateSpec, pod_hash: &str
 }
 
 fn spec(mut pod: PodTemplateSpec, settings: &JobSettings) -> JobSpec {
-    // A pod that is restarted in place is deleted with its logs when the Job fails.
+    // With `OnFailure`, Kubernetes deletes the pod and its logs when the Job fails.
     if let Some(pod) = &mut pod.spec {
         pod.restart_policy.get_or_insert_with(|| "Never".to_owned());
     }

@@ -1,4 +1,4 @@
-//! `keys`: secrets that are made once, or brought along.
+//! `keys`: secrets that Stackgate generates once, or that the Component supplies with a `secretRef`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, SecretKeySelector};
@@ -16,11 +16,12 @@ use crate::{
     wording::suggest,
 };
 
-/// Where a key comes from. The plan never holds its value.
+/// A key that Stackgate generates. The plan never holds its value.
 #[derive(Clone, Debug)]
 pub struct GeneratedKey {
     pub secret: Id,
-    /// Its copy in Stackgate's namespace, which outlives the Component's namespace as a `hostPath` does.
+    /// The key's copy in Stackgate's namespace. Like `hostPath` data, it survives the deletion of the
+    /// Component's namespace.
     pub copy: Option<Id>,
     pub key: Key,
     /// Whether existing data was made with it, so that it must never get a new value.
@@ -78,7 +79,7 @@ pub(super) fn check_references(component: &Component, problems: &mut Problems) {
     }
 }
 
-/// The first container's variables for the keys. The Component's own take the place of those that it inherits.
+/// Returns the first container's environment variables for the keys. The Component's own override inherited ones.
 pub(super) fn env(inputs: &Inputs<'_>, inherited: Vec<EnvVar>, problems: &mut Problems) -> Vec<EnvVar> {
     let mut variables = inherited;
     let in_pod = inputs.runtime.pod["containers"][0]["env"].as_array().into_iter().flatten();
@@ -104,7 +105,7 @@ pub(super) fn env(inputs: &Inputs<'_>, inherited: Vec<EnvVar>, problems: &mut Pr
     variables
 }
 
-/// The keys that Stackgate generates, as opposed to those that the Component brings along.
+/// Returns the keys that Stackgate generates, as opposed to those that the Component supplies with a `secretRef`.
 pub(super) fn generated_keys(inputs: &Inputs<'_>, volumes: &[Volume], data: &ExistingData) -> Vec<GeneratedKey> {
     let mut generated_keys = Vec::new();
     for key in inputs.template.keys.iter().filter(|key| is_generated(inputs, key)) {
@@ -120,7 +121,8 @@ pub(super) fn generated_keys(inputs: &Inputs<'_>, volumes: &[Volume], data: &Exi
     generated_keys
 }
 
-/// A `secretRef` to the very key that was generated changes nothing: it still goes or stays with the data.
+/// Whether Stackgate manages this key. A `secretRef` to the generated Secret itself changes nothing: the key is still
+/// retained or deleted with the data.
 fn is_generated(inputs: &Inputs<'_>, key: &Key) -> bool {
     if !inputs.component.spec.keys.contains_key(&key.name) {
         return true;
@@ -132,7 +134,7 @@ fn is_generated(inputs: &Inputs<'_>, key: &Key) -> bool {
         && inputs.observed.child(inputs.id, &own).is_some_and(|secret| secret.entry(key.entry()).is_some())
 }
 
-/// A key's copy in Stackgate's namespace, if there is a `hostPath` for it to go with.
+/// Returns the id of a key's copy in Stackgate's namespace, if the Component has `hostPath` data.
 fn copy(inputs: &Inputs<'_>, key: &Key, volumes: &[Volume], data: &ExistingData) -> Option<Id> {
     let name = format!("key.{}.{}.{}", inputs.id.namespace, inputs.id.name, key.name);
     let copy = Kind::Secret.id(&inputs.observed.install().namespace, &name);
@@ -223,7 +225,7 @@ pub(super) fn has_own_value(inputs: &Inputs<'_>, generated: &GeneratedKey) -> bo
 fn may_have_value(inputs: &Inputs<'_>, generated: &GeneratedKey) -> bool {
     [&generated.secret].into_iter().chain(&generated.copy).any(|id| match inputs.observed.child(inputs.id, id) {
         Some(secret) => secret.entry(generated.key.entry()).is_some(),
-        // A Secret that has lost its labels may well hold the key still. It is reported as a name that is taken.
+        // A Secret that has lost its labels may still hold the key. It is reported as a name conflict instead.
         None => inputs.observed.get(id).is_some(),
     })
 }

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
     Live,
-    /// What is not there yet has a placeholder of its type. The result can be checked, but is never applied.
+    /// Values that do not exist yet get a placeholder of their type. The result can be checked, but is never applied.
     Placeholders,
 }
 
@@ -27,7 +27,7 @@ pub(super) enum Source {
 pub(super) struct LiveValues<'a>(BTreeMap<&'a str, LiveValue>);
 
 struct LiveValue {
-    /// None until all of the resource's objects exist.
+    /// This is `None` until all of the resource's objects exist.
     live: Option<Scope>,
     with_placeholders: Scope,
 }
@@ -36,7 +36,7 @@ fn is_live(input: &[String]) -> bool {
     input.first().is_some_and(|root| root == "Resources")
 }
 
-/// An input that names no resource reads all of them.
+/// Whether an input reads this resource. An input of `.Resources` as a whole reads all of them.
 fn reads_resource(input: &[String], name: &str) -> bool {
     is_live(input) && input.get(1).is_none_or(|read| read == name)
 }
@@ -80,7 +80,7 @@ impl<'a> LiveValues<'a> {
         reads.into_iter().find_map(absent).map(|name| format!("waits for the resource {name:?} to exist"))
     }
 
-    /// Says what a failed field waits for, if a live object may yet cure it.
+    /// Says what a failed field waits for, if a change of a live object could still fix it.
     pub fn awaited_by(&self, failure: &Failure) -> Option<String> {
         let reads_one = |input: &Vec<String>| self.0.keys().any(|name| reads_resource(input, name));
         if !failure.inputs.iter().any(reads_one) {
@@ -105,7 +105,7 @@ pub(crate) struct AwaitedByPods {
 }
 
 impl AwaitedByPods {
-    /// Forgets the failures of fields that do not take a placeholder, since they may well take the real value.
+    /// Drops the failures that a placeholder may have caused, since those fields may accept the real value.
     pub(super) fn excuse_placeholders(&mut self, live: &LiveValues<'_>, renderer: &mut Renderer) {
         let failures = renderer.failures.len();
         renderer.failures.retain(|failure| live.awaited_by(failure).is_none());
@@ -116,7 +116,7 @@ impl AwaitedByPods {
     pub fn holds(&self, child: &Child) -> bool {
         match child.role {
             ChildRole::Key | ChildRole::Resource => false,
-            // A claim records where the pods mount it.
+            // A claim records where the pods mount it, which an incomplete pod does not show.
             ChildRole::Storage => self.is_incomplete,
             ChildRole::Other => self.other_kinds.contains(&child.id.kind),
             _ => true,

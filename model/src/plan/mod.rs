@@ -74,7 +74,7 @@ use crate::{
 /// All that a Component should have.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// In the order of applying: keys before the claims that record them, and all before the pods that need them.
+    /// The children in the order of applying: keys before the claims that record them, and both before the pods.
     pub children: Vec<Child>,
     /// How to fill the Secrets among the children that hold generated keys.
     pub keys: Vec<GeneratedKey>,
@@ -83,7 +83,7 @@ pub struct Plan {
     pub secret_config: bool,
     /// The other ConfigMaps and Secrets that its pods refer to.
     pub references: Vec<Reference>,
-    /// Whether pods roll when those change.
+    /// Whether the pods roll when one of `references` changes.
     pub reload: bool,
     /// Whether a volume allows at most one pod.
     pub single_writer: bool,
@@ -93,7 +93,7 @@ pub struct Plan {
     pub notices: Problems,
     volumes: Vec<storage::Volume>,
     depends_on: Vec<String>,
-    /// How long a rollout may stand still.
+    /// How long a rollout may make no progress before the Component is stalled.
     pub(crate) progress_deadline: Duration,
     /// One for each child of the Template's `resources`.
     pub(crate) resources: Vec<PlannedResource>,
@@ -120,7 +120,8 @@ impl Plan {
             .any(|read| read.id.name == resource.name && Some(read.id.kind) == resource.kind.built_in())
     }
 
-    /// For a Template that reads live values or outputs, which change without any edit: a hash of all that is planned.
+    /// Returns a hash of the whole plan, if the Template has outputs or reads live values. Those can
+    /// change without any edit.
     pub fn live_hash(&self, resolved: &ResolvedComponent<'_>) -> Option<String> {
         let compiled = resolved.template.as_ref()?;
         let mut steps = compiled.reads.iter().chain(&compiled.item_reads).flat_map(|(_, input)| input);
@@ -190,7 +191,8 @@ pub fn plan(component: &Component, observed: &dyn Observed) -> Result<Plan, Prob
     plan_after(None, &ResolvedComponent::new(component, observed))
 }
 
-/// Plans an edit. What `previous` fixes counts as fixed, even if the controller has not got to it yet.
+/// Plans a Component after an edit. The immutable values and volumes of `previous` are binding, even if the controller
+/// has not applied that plan yet.
 pub fn plan_after(previous: Option<&Plan>, resolved: &ResolvedComponent<'_>) -> Result<Plan, Problems> {
     let mut problems = check_alone(resolved.component);
     if resolved.component.unreadable().is_some() {
@@ -204,7 +206,7 @@ pub fn plan_after(previous: Option<&Plan>, resolved: &ResolvedComponent<'_>) -> 
 }
 
 fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Problems) -> Result<Plan, Problems> {
-    // What template strings can read.
+    // First, build the scope that template strings read.
     let variables = variables::resolve(inputs, &mut problems);
     let (scope, mut unresolved) = scope::build(inputs, &variables, &mut problems);
     let (ports, mut renderer) = service::ports(inputs, scope, &mut unresolved);
@@ -215,7 +217,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     let outputs = outputs::render(inputs, &live, &mut renderer);
     let mut awaited_by_pods = live.offer_to_pods(inputs, &mut renderer);
 
-    // What the Component asks for.
+    // Then render what the Component asks for.
     let inherited = inherit::of(inputs, &mut problems);
     let config = config::render(inputs, inherited.config, &mut renderer, &mut problems);
     let config_hash = config.hash();
@@ -224,7 +226,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
     let volumes = storage::volumes(inputs, pod.spec.as_ref(), &mut renderer, &mut problems);
     let single_writer = volumes.iter().any(storage::Volume::single_writer);
 
-    // What the data that exists demands of that.
+    // Then check that against the data that already exists.
     let data = ExistingData::of(inputs.resolved);
     record::check(inputs, &variables, &data, previous, &mut problems);
     storage::check_dropped(inputs, &volumes, &data, &mut problems);
@@ -288,7 +290,7 @@ fn plan_children(inputs: &Inputs<'_>, previous: Option<&Plan>, mut problems: Pro
         config_hash,
         secret_config: config.is_secret(),
         references,
-        // Each run reads what its sources hold then.
+        // A Job or CronJob needs no reload, since each run reads its ConfigMaps and Secrets afresh.
         reload: inputs.runtime.reload && !Kind::from(inputs.runtime.kind).runs_to_completion(),
         single_writer,
         category: category.map(str::to_owned),
@@ -323,8 +325,8 @@ fn pod_runners(
     children
 }
 
-/// No hook runs for scaling, even where `.Replicas` changes the pod. So whether one is due is told from the plan that
-/// the Component would have with one replica.
+/// Gives the hooks the hashes that they would have with one replica. So scaling never runs a hook, even where
+/// `.Replicas` changes the pod.
 fn ignore_scaling_in_hooks(inputs: &Inputs<'_>, mut plan: Plan) -> Plan {
     let mut reads = inputs.compiled_template.reads.iter();
     if plan.hooks().next().is_none() || !reads.any(|(_, read)| read.first().is_none_or(|root| root == "Replicas")) {
@@ -346,7 +348,7 @@ fn ignore_scaling_in_hooks(inputs: &Inputs<'_>, mut plan: Plan) -> Plan {
     plan
 }
 
-/// What a Component's annotations say of its plan. Each is none where it cannot be told.
+/// The parts of a plan that go into a Component's annotations. Each is `None` if it cannot be determined.
 #[derive(Default)]
 pub(crate) struct Outline {
     pub config_hash: Option<String>,
@@ -371,7 +373,7 @@ pub(crate) fn outline(resolved: &ResolvedComponent<'_>) -> Outline {
     Outline { config_hash: has_live_values.then(|| config.hash()), monitors: is_sound(&renderer).then_some(monitors) }
 }
 
-/// What is wrong with a Component whatever its Template, its Stack and the other Components are.
+/// Checks a Component without looking at its Template, its Stack or other Components.
 pub(crate) fn check_alone(component: &Component) -> Problems {
     if let Some(problem) = component.unreadable() {
         return problem.clone().into();

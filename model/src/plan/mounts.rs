@@ -31,7 +31,8 @@ pub(super) fn of(pod: &PodSpec, volume: &str) -> Vec<Mount> {
     mounts
 }
 
-/// Warns of each mount of an existing volume that the previous plan or the volume's record has, and the pod has not.
+/// Warns if the pod drops or moves a mount of an existing volume, compared with the previous plan or
+/// the volume's record.
 pub(super) fn check(
     inputs: &Inputs<'_>,
     pod: &PodSpec,

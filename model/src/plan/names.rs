@@ -1,4 +1,4 @@
-//! Children's names, which nobody else may have or be about to have.
+//! Checks that the names of a Component's children are not taken, or about to be taken, by someone else.
 
 use super::{Child, GeneratedKey, claim_names, outline};
 use crate::{
@@ -59,7 +59,8 @@ fn claims(resolved: &ResolvedComponent<'_>, child: &Id) -> bool {
     }
 }
 
-/// Of two that want a free name, the older gets it. One that is not stored yet is the youngest.
+/// Whether `one` gets a free name that both want. The older wins, and a Component that is not stored
+/// yet is the youngest.
 fn precedes(one: &Component, other: &Component) -> bool {
     let age = |component: &Component| component.metadata.creation_timestamp.as_ref().map(|time| time.0);
     age(one).is_some() && (age(other).is_none() || (age(one), one.name()) < (age(other), other.name()))
@@ -71,8 +72,8 @@ pub(super) fn labels_of(child: &Id, owner: &Id) -> String {
     if child.namespace == owner.namespace { both } else { format!("{both} {}={}", labels::NAMESPACE, owner.namespace) }
 }
 
-/// The fix for a child that exists without Stackgate's labels. Nothing tells someone else's object from one whose
-/// labels were overwritten, so the removal of what may hold data or a key is never advised.
+/// Returns the message for a child's name that an object without Stackgate's labels has taken. That may be our own
+/// object with its labels overwritten, so the message never advises deleting anything that may hold data or a key.
 fn unlabelled(child: &Id, resolved: &ResolvedComponent<'_>, is_key: bool) -> String {
     let owner = &resolved.id;
     let taken = format!("it needs {child}, which exists and is someone else's");
@@ -134,7 +135,8 @@ fn conflict(resolved: &ResolvedComponent<'_>, child: &Id, is_key: bool) -> Optio
     };
     match holder {
         Some(holder) if holder == resolved.id => None,
-        // A name outside the namespace can only be this Component's, whatever the labels say.
+        // Outside the namespace, only a resource's name can be another Component's. A built-in child there has a name
+        // that is unique to this Component, so any other holder means that its labels are wrong.
         Some(holder) if holder.namespace != resolved.id.namespace && child.kind.is_custom() => {
             Some(taken(child, "belongs", &holder.qualified()))
         }
@@ -160,7 +162,7 @@ fn is_own_under_the_other_kind(resolved: &ResolvedComponent<'_>, child: &Id) -> 
 
 /// The name of another Component that would get a child which does not exist yet.
 fn rival(resolved: &ResolvedComponent<'_>, child: &Id) -> Option<String> {
-    // Of the children that are named like their Component, only these can have a name that another derives.
+    // A child named like its Component can clash only if another Component could derive that name with a suffix.
     let may_be_derived = matches!(child.kind, Kind::WorkloadMonitor | Kind::Job) || child.name.ends_with("-peers");
     if (child.name == resolved.id.name && !may_be_derived) || child.namespace != resolved.id.namespace {
         return None;

@@ -16,7 +16,8 @@ pub fn will_own(stack: &Stack, namespace: &Namespace) -> bool {
     owns(stack, namespace) || (stack.spec.adopt_namespace && namespace.owner().is_none())
 }
 
-/// The namespace as the Stack wants it: as it is, unless the Stack owns or adopts it. Labels that others set stay.
+/// Returns the namespace as the Stack wants it. It is unchanged unless the Stack owns or adopts it, and labels that
+/// others set are kept.
 pub fn wanted(stack: &Stack, present: Option<&Namespace>) -> Namespace {
     let mut namespace = present.cloned().unwrap_or_default();
     if present.is_some_and(|present| !will_own(stack, present)) {

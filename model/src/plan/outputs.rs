@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{api::Strings, field::Renderer, template::outputs::Output};
 
-/// An output whose live value is not there is left out. It never has a placeholder, since others would act on that.
+/// Renders the outputs for the status. One whose live value is missing is left out, since other
+/// Components would act on a placeholder.
 pub(super) fn render(inputs: &Inputs<'_>, live: &LiveValues<'_>, renderer: &mut Renderer) -> Strings {
     let outer = renderer.scope.clone();
     renderer.scope = live.offer(&outer, Source::Live, |_| true);
@@ -44,7 +45,7 @@ pub(super) fn for_others(inputs: &Inputs<'_>, unresolved: &Unresolved, renderer:
     outputs
 }
 
-/// An output that gives null is empty, since others would wait for one that is missing.
+/// Renders one output. Null becomes the empty string, since other Components would wait for a missing output.
 fn value(output: &Output, renderer: &mut Renderer) -> Option<String> {
     let failures = renderer.failures.len();
     let value = renderer.value(&output.value);

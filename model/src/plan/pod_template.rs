@@ -23,7 +23,7 @@ use crate::{
 /// Stands for the HMAC of secret config, whose key only the controller has.
 const HASH_PLACEHOLDER: &str = "<made in the cluster>";
 
-/// The result has no `spec` if that cannot be rendered. The renderer then has the failures.
+/// Renders the pod template. It has no `spec` if that fails to render, and the renderer then has the failures.
 pub(super) fn render(
     inputs: &Inputs<'_>,
     config: &Config,
@@ -61,7 +61,7 @@ fn metadata(
     ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
 }
 
-/// Joins the ServiceAccount to the pod, and config, keys and storage to its first container.
+/// Adds the ServiceAccount to the pod, and config, keys and storage to its first container.
 fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, config: Option<&Delivery>, key_env: Vec<EnvVar>) -> PodSpec {
     pod.enable_service_links.get_or_insert(false);
     if inputs.runtime.service_account.is_some() {
@@ -100,7 +100,7 @@ fn wire(inputs: &Inputs<'_>, mut pod: PodSpec, config: Option<&Delivery>, key_en
     pod
 }
 
-/// A mount that the Template makes itself, say with a `subPath`, is left as it is.
+/// Adds a volume mount, unless the Template already mounts that volume at that path, for example with a `subPath`.
 fn mount(container: &mut Container, name: &str, path: Option<&String>, read_only: Option<bool>) {
     let Some(path) = path else { return };
     let mounts = container.volume_mounts.get_or_insert_default();

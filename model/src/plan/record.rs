@@ -73,7 +73,8 @@ impl<'a> Recorded<'a> {
     fn find(rules: &'a Rules, variables: &'a Variables, key: &str) -> Option<Self> {
         let mut steps = key.split('/');
         let (name, rule) = rules.named(steps.next()?)?;
-        // A value that breaks another rule counts too, since that refusal can be relaxed and this one cannot.
+        // A refused value is compared too, since `stackgate.dev/admission: warn` can relax that refusal
+        // but not immutability.
         let value = variables.accepted.get(name).or(variables.refused.get(name))?;
         let mut found = Self { at: Path::new("spec.variables").field(name), rule, value };
         let mut is_immutable = rule.declared.immutable;
@@ -105,7 +106,7 @@ impl<'a> Recorded<'a> {
     }
 }
 
-/// Holds the Component to the Template and the immutable values in each existing record, and in the previous plan's.
+/// Checks the Component's Template and immutable values against each existing record, and against the previous plan's.
 pub(super) fn check(
     inputs: &Inputs<'_>,
     variables: &Variables,
@@ -153,7 +154,7 @@ fn check_immutable(
     }
 }
 
-/// Several children carry the same record, and it is enough to name the first.
+/// Adds a problem unless the field already has one of this cause. Several children carry the same record.
 fn add_once(problems: &mut Problems, cause: Cause, at: Path, message: String) {
     if problems.iter().all(|problem| problem.path != at || problem.cause != cause) {
         problems.add(cause, at, message);
@@ -233,7 +234,7 @@ mod tests {
             |keys| with_volume(SHOP, &json!({"template": "postgres", "retained": true, "keys": keys})).plan("db");
         let causes: Vec<_> = lost(json!({"admin": "password"})).unwrap_err().obstacles().map(|p| p.cause).collect();
         assert_eq!(causes, [Cause::KeyLost]);
-        // A key that is brought along meanwhile stays on record.
+        // A generated key stays in the record while a `secretRef` replaces it.
         assert_eq!(lost(json!({"api": "api"})).unwrap().record.keys["api"], "api");
     }
 }

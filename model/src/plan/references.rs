@@ -15,7 +15,8 @@ pub struct Reference {
     pub optional: bool,
 }
 
-/// All but the Component's own `config`, which the config hash covers: one change must roll the pods only once.
+/// Returns the ConfigMaps and Secrets that a pod reads. The Component's own `config` is left out, because the config
+/// hash covers it and one change must roll the pods only once.
 pub(super) fn of(pod: &PodSpec, namespace: &str, config: &[Child]) -> Vec<Reference> {
     let mut found = BTreeMap::new();
     let mut note = |kind: Kind, source: Option<(&String, Option<bool>)>| {

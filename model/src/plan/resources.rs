@@ -36,24 +36,24 @@ pub(super) struct Instance<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct PlannedResource {
     pub id: Id,
-    /// Its entry in `resources`.
+    /// The name of its entry in the Template's `resources`.
     pub name: String,
-    /// All that it comes after, directly or not.
+    /// The resources that it comes after, directly or indirectly.
     pub after: BTreeSet<String>,
     pub retained: bool,
     pub create_only: bool,
-    /// Why it must not be applied as it is planned, if so.
+    /// Why the object must not be applied as planned, if there is a reason.
     pub hold: Option<Hold>,
-    /// None if it exists and is ready.
+    /// Why the object is not ready. This is `None` if it exists and is ready.
     pub not_ready: Option<NotReady>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
     UnknownKind(String),
-    /// It is rendered with placeholders.
+    /// The object waits for a live value, and is rendered with placeholders.
     LiveValue(String),
-    /// It cannot be rendered with placeholders either, so its child has nothing but metadata.
+    /// The object cannot be rendered even with placeholders, so its child has nothing but metadata.
     Unrendered(String),
 }
 
@@ -102,7 +102,7 @@ pub(super) fn select<'a>(inputs: &Inputs<'a>, renderer: &mut Renderer) -> Vec<In
     instances
 }
 
-/// A field that reads an item depends on the inputs that the list was made from.
+/// Adds the inputs of `forEach` to each failure, since a field that reads an item depends on them.
 fn blame_the_list(resource: &Resource, failures: &mut [Failure]) {
     for failure in failures {
         failure.inputs.splice(0..0, resource.for_each.iter().flat_map(crate::field::Field::inputs).cloned());
@@ -221,7 +221,8 @@ impl<'a> Instance<'a> {
         }
     }
 
-    /// A template can give a whole map, so what was checked in the Template is checked again.
+    /// Checks the rendered object again, since a template string can produce a whole map that the
+    /// Template's check never saw.
     fn check(&self, inputs: &Inputs<'_>, object: &Value) -> Result<(), Vec<Failure>> {
         let mut named = object.clone();
         named["metadata"]["name"] = (*self.id.name).into();
@@ -238,7 +239,7 @@ impl<'a> Instance<'a> {
         if faults.is_empty() { Ok(()) } else { Err(faults.into_iter().map(failure).collect()) }
     }
 
-    /// The resource that makes the role of this binding.
+    /// Finds the resource that creates the role which this binding refers to.
     fn own_role(&self, binding: &Value, all: &[Self]) -> Result<&'a Resource, Vec<Failure>> {
         let role = &binding["roleRef"];
         let is_the_role = |other: &&Self| {
@@ -280,7 +281,8 @@ impl<'a> Instance<'a> {
             return Some(NotReady::stale());
         }
         let scope = live.offer(&self.scope, Source::Live, |name| self.resource.after.contains(name));
-        // A status is whatever its controller wrote, so a failure here is no fault of the Component.
+        // The object's controller may write any status, so a `readyWhen` that fails to render does not make the
+        // Component invalid.
         let mut test =
             Renderer { budget: renderer.budget.clone(), ..Renderer::new(scope.with("Object", &state.object())) };
         let is_ready = test.optional(Some(ready_when)) == Some(true);
@@ -296,7 +298,7 @@ impl<'a> Instance<'a> {
     }
 }
 
-/// The API server folds `stringData` into `data`. An entry that was applied as text could then never be dropped.
+/// Moves `stringData` into `data`, as the API server would. No apply could drop an entry that was sent as `stringData`.
 fn fold_string_data(secret: &mut Value) {
     let Some(Value::Object(entries)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData")) else {
         return;

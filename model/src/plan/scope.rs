@@ -20,10 +20,11 @@ use crate::{
     template::variables::wiring::Wire,
 };
 
-/// A port may be made from another Component's, and that one from a third's. So many are followed for one variable.
+/// At most this many Components are followed for one variable, since a port may be derived from another Component's,
+/// and that one from a third's.
 const MOST_FOLLOWED: usize = 32;
 
-/// How many Components the variables of one may name. Each is planned in part whenever that one is.
+/// A Component's variables may name at most this many Components, since each is partly planned whenever it is.
 const MOST_WIRED: usize = 500;
 
 /// The inputs, such as `.Variables.workers`, that have no value because of a problem that is reported already. A field
@@ -45,7 +46,7 @@ impl Unresolved {
     }
 }
 
-/// A field that is added here must be added to `template::scope` too.
+/// The root of the scope. A field that is added here must be added to `template::scope` too.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct Root<'a> {
@@ -80,7 +81,7 @@ struct SiblingView<'a> {
     outputs: Strings,
 }
 
-/// All that template strings can read, but for the ports.
+/// Builds the scope that template strings read, except for the ports.
 pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, problems: &mut Problems) -> (Scope, Unresolved) {
     let wires = accepted_wires(inputs, variables);
     let mut views = Vec::new();
@@ -93,7 +94,7 @@ pub(super) fn build(inputs: &Inputs<'_>, variables: &Variables, problems: &mut P
     assemble(inputs, variables, views, problems)
 }
 
-/// The values of type `component` in the variables that keep to their rules.
+/// Returns the values of type `component` among the variables that are valid.
 fn accepted_wires<'a>(inputs: &Inputs<'a>, variables: &Variables) -> Vec<Wire<'a>> {
     let mut wires = inputs.resolved.wires();
     wires.retain(|wire| variables.accepted.contains_key(wire.variable()));
@@ -105,7 +106,7 @@ fn put(values: &mut Value, place: &Path, view: Value) {
     let mut steps = place.steps().iter().peekable();
     let mut value = values;
     while let Some(step) = steps.next() {
-        // One that names no Component is left out, so that `if` can test for it.
+        // A variable that names no Component is left out, so that `if` can test for it.
         if let (Step::Field(name), None, Value::Null, Some(fields)) = (step, steps.peek(), &view, value.as_object_mut())
         {
             fields.remove(name.as_str());
@@ -121,7 +122,8 @@ fn put(values: &mut Value, place: &Path, view: Value) {
     *value = view;
 }
 
-/// `views` has what each value of type `component` gives, or none for one whose Component could not be read.
+/// Puts the scope together. `views` has the view of each value of type `component`, or `None` if that
+/// could not be read.
 fn assemble(
     inputs: &Inputs<'_>,
     variables: &Variables,
@@ -140,7 +142,7 @@ fn assemble(
     let mut values: Value = variables.accepted.clone().into_iter().collect();
     for (wire, view) in views {
         if view.is_none() {
-            // What reads a list depends on all of its items.
+            // A field that reads a list depends on all of its items, so the whole list counts as unresolved.
             let mut input = wire.route();
             input.truncate(input.iter().position(|step| *step == ITEM).unwrap_or(input.len()));
             unresolved.insert(&input);
@@ -166,8 +168,8 @@ fn assemble(
     (Scope::new(serde_json::to_value(root).unwrap_or_default()), unresolved)
 }
 
-/// What a value gives of the Component that it names, or null if it names none. `followed` counts the Components that
-/// are read for it.
+/// Returns what templates can read of the Component that `wire` names, or null if it names none. `followed` counts the
+/// Components that are read for it.
 fn view(inputs: &Inputs<'_>, wire: &Wire<'_>, followed: &mut usize, problems: &mut Problems) -> Option<Value> {
     let Wire { target, at, .. } = wire;
     if target.is_empty() {
@@ -221,7 +223,7 @@ fn view(inputs: &Inputs<'_>, wire: &Wire<'_>, followed: &mut usize, problems: &m
     view
 }
 
-/// Whether an input is this path, a part of it, or something that holds it.
+/// Whether an input reads this path, something below it, or something above it.
 fn may_read(input: &[String], path: &[&str]) -> bool {
     input.iter().zip(path).all(|(read, step)| read == step)
 }
@@ -233,7 +235,7 @@ fn sibling_view(sibling: &ResolvedComponent<'_>, with_outputs: bool, followed: &
         return None;
     }
     let inputs = Inputs::of(sibling).ok()?;
-    // Its problems are for its own status to report.
+    // The sibling reports its problems in its own status.
     let mut ignored = Problems::default();
     let variables = variables::resolve(&inputs, &mut ignored);
     let wires = accepted_wires(&inputs, &variables);

@@ -1,4 +1,4 @@
-//! `runtime.port` and its kin: the Service.
+//! The Service, from `runtime.port` and the related fields.
 
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use serde_json::Value;
@@ -48,7 +48,7 @@ pub(super) fn ports(inputs: &Inputs<'_>, scope: Scope, unresolved: &mut Unresolv
         let port = extra.render(number, &mut renderer);
         if all.iter().any(|other| other.port == port.port && other.protocol == port.protocol) {
             renderer.fail(field, repeated(number));
-            // The input to blame may as well be one that the main port is made from.
+            // The clash may also be caused by an input of the main port.
             if let Some(failure) = renderer.failures.last_mut() {
                 failure.inputs.extend_from_slice(template.port_inputs());
             }

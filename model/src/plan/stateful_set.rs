@@ -38,7 +38,7 @@ pub(super) fn child(
     }
 
     let declared = inputs.runtime.strategy.clone().unwrap_or_default();
-    // Without a partition, Kubernetes may make a deleted pod again from the revision that it was deleted for.
+    // Without a partition, Kubernetes may recreate a stuck pod from the same old revision after Stackgate deletes it.
     let rolling_update = (declared.type_ == StrategyType::RollingUpdate).then(|| RollingUpdateStatefulSetStrategy {
         partition: declared.rolling_update.as_ref().and_then(|pace| pace.partition).or(Some(0)),
         max_unavailable: declared.rolling_update.and_then(|pace| pace.max_unavailable),
@@ -54,7 +54,7 @@ pub(super) fn child(
             type_: Some(format!("{:?}", declared.type_)),
             rolling_update,
         }),
-        // Whether a claim goes is for `retain` to say, also where an adopted StatefulSet has another policy.
+        // Only `retain` decides whether a claim is deleted, even if an adopted StatefulSet had another policy.
         persistent_volume_claim_retention_policy: Some(StatefulSetPersistentVolumeClaimRetentionPolicy {
             when_deleted: Some("Retain".to_owned()),
             when_scaled: Some("Retain".to_owned()),
@@ -66,7 +66,8 @@ pub(super) fn child(
     inputs.child(&id.name, Object::StatefulSet(Box::new(StatefulSet { spec: Some(spec), ..StatefulSet::default() })))
 }
 
-/// A claim that Kubernetes makes from this, because someone has scaled the StatefulSet, is adopted by its labels.
+/// Builds a claim template. It has Stackgate's labels, so a claim that Kubernetes creates after a
+/// scale-up becomes a child.
 fn claim_template(inputs: &Inputs<'_>, volume: &Volume) -> PersistentVolumeClaim {
     let labels = Some(ownership(inputs.id));
     let metadata = ObjectMeta { name: Some(volume.name.clone()), labels, ..ObjectMeta::default() };

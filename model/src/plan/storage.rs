@@ -23,7 +23,7 @@ pub(super) struct Volume {
     pub retain: bool,
     /// Whether each pod has a claim of its own.
     pub per_pod: bool,
-    /// None if there is a problem with it.
+    /// This is `None` if the size is missing or invalid.
     pub size: Option<String>,
     /// Whether the size is the Component's, and not the Template's.
     pub has_own_size: bool,
@@ -33,7 +33,7 @@ pub(super) struct Volume {
 }
 
 impl Volume {
-    /// Whether it lets at most one pod run.
+    /// Whether the volume limits the workload to one pod.
     pub fn single_writer(&self) -> bool {
         self.single_node() && !self.per_pod
     }
@@ -54,12 +54,12 @@ pub(super) fn check_sizes(component: &Component, problems: &mut Problems) {
     }
 }
 
-/// A volume's field in the Component.
+/// Returns the path of a volume's field in the Component.
 pub(super) fn at(volume: &str) -> Path {
     Path::new("spec.storage").field(volume)
 }
 
-/// `pod` is none if it could not be rendered.
+/// Resolves the Template's volumes for the Component. `pod` is `None` if it could not be rendered.
 pub(super) fn volumes(
     inputs: &Inputs<'_>,
     pod: Option<&PodSpec>,

@@ -7,7 +7,7 @@ use crate::{
     template::variables::{Given, Origin},
 };
 
-/// Holds the Component's values to the Template's rules, and fills in those of its Stack and the defaults.
+/// Checks the Component's variables against the Template's rules, and fills in the Stack's values and the defaults.
 pub(super) fn resolve(inputs: &Inputs<'_>, problems: &mut Problems) -> Variables {
     let origin = Origin {
         template: inputs.compiled_template.name(),

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use super::{Child, Inputs, Plan, daemon_set, deployment, job, stateful_set, storage::Volume};
 use crate::{Kind, Problems, api::WorkloadKind, field::Renderer, template::pod_template::containers};
 
-/// Kubernetes adds 11 characters to the name: for a StatefulSet's revision label, and for a CronJob's Jobs.
+/// The limit on the name of a StatefulSet or CronJob. Kubernetes adds 11 characters for the revision label or the Jobs.
 const LONGEST_WITH_SUFFIX: usize = 52;
 
 pub(super) fn child(

@@ -76,7 +76,8 @@ fn cause(failure: &Failure, defaults: &Map<String, Value>) -> Option<Cause> {
             continue;
         }
         let Some((first, rest)) = path.split_first() else {
-            // It reads all the values, as `index .Values "a-b"` does, and the defaults may lack the one that it wants.
+            // The field reads all values, as `index .Values "a-b"` does, and the defaults may lack the
+            // one that it wants.
             return None;
         };
         let default = rest.iter().try_fold(defaults.get(first)?, |value, name| value.get(name))?;
@@ -95,7 +96,7 @@ fn cause(failure: &Failure, defaults: &Map<String, Value>) -> Option<Cause> {
     Some(if is_certain { Cause::Unmatched } else { Cause::Notice })
 }
 
-/// None of these fields can hold a quotation mark. So `quote` is a mistake even where the defaults do not reach it:
+/// Refuses `quote` in fields that cannot hold a quotation mark. This also finds it where a trial render would not:
 /// behind a false `condition`, in an empty `forEach`, or on a value that has no default.
 fn check_quotes(monitor: &Monitor, at: &Path, problems: &mut Problems) {
     static ONE_QUOTED_ACTION: LazyLock<Result<Regex, regex::Error>> =

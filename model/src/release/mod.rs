@@ -64,7 +64,7 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
         return Err(problem.clone().into());
     }
     let mut obsolete = monitors_of(&release.id, observed);
-    // Nobody can tell whether a Template that does not decode still matches.
+    // A Template that does not decode may still match, so its monitors must not be deleted.
     let maker = obsolete.first().and_then(|monitor| observed.template(monitor.monitor()?.label(labels::TEMPLATE)?));
     let unreadable = maker.filter(|maker| maker.template.unreadable().is_some());
     let Some(compiled) = unreadable.or_else(|| matching(release, observed)) else {
@@ -99,7 +99,7 @@ pub fn attach(release: &HelmRelease, contents: &Contents, observed: &dyn Observe
     Ok(attachment)
 }
 
-/// Whether anything that is rendered for it may have come from a Secret, and so must not be repeated.
+/// Whether the release reads values from a Secret, so that messages must not quote anything rendered for it.
 pub fn is_confidential(release: &HelmRelease) -> bool {
     release.sources().any(|source| source.kind == Kind::Secret)
 }
@@ -115,7 +115,7 @@ pub fn failure_reason(release: &HelmRelease, problems: &Problems) -> &'static st
     }
 }
 
-/// `may_name` is false if the monitor's name may have come from a Secret.
+/// Reports a monitor whose name is taken. `may_name` is false if that name may have come from a Secret.
 pub(crate) fn conflict(monitor: &Id, may_name: bool, why: &str) -> Problem {
     let monitor = if may_name { monitor.to_string() } else { "a WorkloadMonitor's name".to_owned() };
     let message = format!("it needs {monitor}, {why}; the Template should put .Release.Name in the monitor's name");

@@ -36,7 +36,7 @@ impl BuiltIns<'_> {
     }
 }
 
-/// The monitors by name.
+/// Renders a HelmRelease's monitors, and returns them by name.
 pub(super) fn monitors(
     release: &HelmRelease,
     compiled: &CompiledTemplate,
@@ -67,7 +67,7 @@ pub(super) fn monitors(
     Err(problems.map(in_template).collect())
 }
 
-/// `public` are the failures of a render without the Secrets.
+/// Whether a failure's message may quote a Secret. `public` are the failures of a render without the Secrets.
 fn may_hold_secret(failure: &Failure, public: &[Failure]) -> bool {
     // The message about a missing value quotes only the Template's own text.
     let holds_no_value = failure.missing.is_some() || FIXED_MESSAGES.contains(&failure.message.as_str());

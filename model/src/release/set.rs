@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 
 use crate::{language::MAX_DEPTH, problem::Step};
 
-/// The empty places that indices may add to lists, so that a short text cannot take much memory.
+/// List indices may add at most this many null items, so that a short path cannot take much memory.
 const MOST_PADDING: usize = 65_536;
 
-/// None where Helm would refuse it.
+/// Sets `path` to `value` as Helm's `--set` does. Returns `None` where Helm would refuse it.
 pub fn assign(values: &mut Map<String, Value>, path: &str, value: &str, literal: bool) -> Option<()> {
     let quoted = ['"', '\''].iter().any(|quote| value.starts_with(*quote) && value.ends_with(*quote));
     let line = format!("{path}={}", if quoted { value.trim_matches(['"', '\'']) } else { value });
@@ -36,12 +36,12 @@ pub fn parents(path: &str) -> Option<Vec<Step>> {
 
 struct Parser<'a> {
     rest: Peekable<Chars<'a>>,
-    /// Whether `1`, `true` and `null` are more than text.
+    /// Whether `1`, `true` and `null` are parsed as such, rather than as strings.
     typed: bool,
 }
 
 impl Parser<'_> {
-    /// The text before the next of `stops` that has no backslash, and that stop.
+    /// Returns the text up to the next unescaped character of `stops`, and that character.
     fn until(&mut self, stops: &str) -> (String, Option<char>) {
         let mut text = String::new();
         loop {
@@ -100,7 +100,8 @@ impl Parser<'_> {
     }
 }
 
-/// Makes what is missing on the way. None if something else is in it.
+/// Returns the value at `path`, and creates missing maps and lists. Returns `None` if a value of
+/// another type is in the way.
 fn place<'a>(root: &'a mut Value, path: &[Step], padding: &mut usize) -> Option<&'a mut Value> {
     path.iter().try_fold(root, |parent, step| {
         if parent.is_null() {

@@ -18,7 +18,7 @@ pub fn matching(release: &HelmRelease, observed: &dyn Observed) -> Option<Arc<Co
     ranked.min_by_key(|(prefix, _)| Reverse(*prefix)).map(|(_, compiled)| compiled)
 }
 
-/// The length of its prefix, if it matches.
+/// Returns the length of the Template's `prefix`, if the Template matches the release.
 fn rank(spec: &TemplateSpec, release: &HelmRelease, observed: &dyn Observed) -> Option<usize> {
     let (wanted, id) = (spec.release.as_ref()?, &release.id);
     let prefix = wanted.prefix.as_deref().unwrap_or_default();

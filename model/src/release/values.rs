@@ -12,7 +12,7 @@ use crate::{
     problem::Step,
 };
 
-/// What the ConfigMaps and Secrets hold. One that is not here does not exist.
+/// The entries of each ConfigMap and Secret. One that is not in this map does not exist.
 pub type Contents = BTreeMap<Id, Entries>;
 
 type Values = Map<String, Value>;
@@ -85,7 +85,7 @@ fn parse(yaml: &str) -> Option<Values> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
-        // Charts share one anchor widely. The absolute limits still hold.
+        // Charts often use one YAML anchor many times, so the ratio is not limited. The absolute limits still hold.
         budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
     let yaml = crate::yaml::blank_unspaced_comments(yaml);
@@ -96,7 +96,7 @@ fn parse(yaml: &str) -> Option<Values> {
     }
 }
 
-/// Maps merge deeply, and all else replaces. Over a chart's defaults, Helm lets a null remove the key.
+/// Merges maps deeply, and replaces all other values. Over a chart's defaults, Helm lets a null remove the key.
 fn merge(base: &mut Values, over: Values, null_removes: bool) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {

@@ -1,4 +1,4 @@
-//! A Component with the objects that it takes its meaning from.
+//! A Component together with its Template, Stack and VersionSet.
 
 pub(crate) mod revision;
 
@@ -13,7 +13,7 @@ use crate::{
     template::variables::wiring::{self, Wire},
 };
 
-/// A Component may inherit from one that inherits in turn, through so many.
+/// The longest chain of Components that inherit from each other.
 pub(crate) const MOST_INHERITED: usize = 8;
 
 pub struct ResolvedComponent<'a> {
@@ -53,7 +53,7 @@ impl<'a> ResolvedComponent<'a> {
         resolved
     }
 
-    /// The same Component on this revision of its Template or VersionSet, whichever it runs now.
+    /// Resolves the Component to this revision of its Template or VersionSet, whichever revision it runs now.
     pub(crate) fn on_revision(mut self, owner: Revisioned<'_>, number: i64) -> Self {
         let (in_use, earlier) = RevisionInUse::numbered(number, owner, self.observed);
         self.set_revision(owner.kind, in_use, earlier.or_else(|| self.observed.get(&owner.id())));
@@ -77,7 +77,7 @@ impl<'a> ResolvedComponent<'a> {
         if kind == Kind::Template { self.template_revision.as_ref() } else { self.version_set_revision.as_ref() }
     }
 
-    /// Why a revision that it should run cannot be had.
+    /// Returns why the revision that the Component should run is unavailable, if it is.
     pub(crate) fn revision_fault(&self) -> Option<&Problem> {
         self.template_revision.iter().chain(&self.version_set_revision).find_map(|in_use| in_use.fault.as_deref())
     }
@@ -93,7 +93,7 @@ impl<'a> ResolvedComponent<'a> {
         self.template.as_ref().map(|compiled| &compiled.template).filter(|template| template.unreadable().is_none())
     }
 
-    /// The Template's role, or without one, the role that was last recorded.
+    /// Returns the Template's role. Without a readable Template, it is the role in the Component's status.
     pub fn role(&self) -> Option<Role> {
         self.readable_template().map(|template| template.spec.role).or_else(|| self.component.status.as_ref()?.role)
     }
@@ -103,7 +103,7 @@ impl<'a> ResolvedComponent<'a> {
         Some(self.readable_template()?.spec.runtime.as_ref()?.kind.into())
     }
 
-    /// The live workload of that kind, or else one of an earlier kind.
+    /// Returns the live workload of the kind that the Template asks for, or else one of an earlier kind.
     pub fn workload(&self) -> Option<Arc<LiveChild>> {
         let planned =
             self.workload_kind().and_then(|kind| self.observed.child(&self.id, &Id { kind, ..self.id.clone() }));
@@ -160,8 +160,8 @@ impl<'a> ResolvedComponent<'a> {
         self.role() == Some(Role::Module) && self.stack.as_ref().is_some_and(|stack| stack.spec.disabled)
     }
 
-    /// `.Version`, but for `inherit`. It waits for a VersionSet that is named but absent, since falling back to the Template's
-    /// version could downgrade a database.
+    /// Returns `.Version`, without regard to `inherit`. It fails if the Stack names a VersionSet that does not exist,
+    /// since falling back to the Template's version could downgrade a database.
     pub fn version(&self) -> Result<Option<&str>, Problem> {
         fn given(version: Option<&String>) -> Option<&str> {
             version.map(String::as_str).filter(|version| !version.is_empty())
@@ -202,7 +202,8 @@ impl<'a> ResolvedComponent<'a> {
     /// The names of its dependencies, sorted. Without a Template to ask, those that were last recorded count too.
     pub fn depends_on(&self) -> Vec<String> {
         let mut names: Vec<String> = self.dependencies().into_iter().map(|(_, name)| name.to_owned()).collect();
-        // A status without a role never saw the Template, and would only keep alive what `dependsOn` has dropped.
+        // A status without a role was written without the Template. It would only preserve names that
+        // `dependsOn` has dropped.
         if self.readable_template().is_none()
             && let Some(status) = &self.component.status
             && status.role.is_some()

@@ -16,12 +16,12 @@ const PIN: &str = "spec.templateRevision";
 
 #[derive(Clone, Debug)]
 pub struct RevisionInUse {
-    /// None for a pin that names no revision.
+    /// This is `None` if the Component's pin names no revision.
     pub(crate) number: Option<i64>,
     pub(crate) newest: i64,
     /// The generation of the stored Template or VersionSet.
     pub(crate) generation: i64,
-    /// Why the Component cannot be planned on it.
+    /// Why the Component cannot be planned on this revision, if it cannot.
     pub(crate) fault: Option<Box<Problem>>,
 }
 
@@ -40,7 +40,7 @@ impl RevisionInUse {
         generation == Some(self.generation) && (revision.is_none() || revision == self.number)
     }
 
-    /// Also returns the object as it was at that revision, if that is an earlier one.
+    /// Works out which revision a Component runs. If it is an earlier one, also returns the object as it was then.
     pub(super) fn of(
         component: &Component,
         owner: Revisioned<'_>,
@@ -85,7 +85,7 @@ impl RevisionInUse {
     }
 }
 
-/// Only a Template's revisions can be pinned.
+/// Returns the Component's `spec.templateRevision`. A VersionSet's revisions cannot be pinned.
 pub(crate) fn pin(component: &Component, kind: Kind) -> Option<&IntOrString> {
     if kind == Kind::Template { component.spec.template_revision.as_ref() } else { None }
 }
@@ -103,7 +103,7 @@ fn unpinned(component: &Component, owner: Revisioned<'_>, newest: i64, observed:
     }
     match &state.rollout {
         Some(rollout) => during(rollout, state.revision, component, owner, observed),
-        // An edit that the controller has not seen yet reaches nobody.
+        // The recorded revision is used, so that an edit reaches no Component before the controller has seen it.
         None => state.revision,
     }
 }
@@ -125,7 +125,7 @@ pub(crate) fn during(
     {
         return turn.revision;
     }
-    // It has not been given a turn yet, or `kubectl replace` has dropped that.
+    // The Component has no turn yet, or `kubectl replace` has dropped it.
     if let Some(number) = reported
         && is_listed(number)
     {

@@ -40,7 +40,7 @@ impl KindOfWorkload for DaemonSet {
         owner_kind == "DaemonSet" && owner_name == name
     }
 
-    /// It runs no pods while it selects a label that no node has.
+    /// Stops a DaemonSet by making it select a label that no node has.
     fn stop(stopped: bool) -> Option<Value> {
         Some(json!({"spec": {"template": {"spec": {"nodeSelector": {labels::DISABLED: stopped.then_some("true")}}}}}))
     }

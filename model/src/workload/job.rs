@@ -15,9 +15,9 @@ pub struct JobStatus {
     pub run: String,
     pub attempt: String,
     pub rerun: Option<String>,
-    /// None until it has finished.
+    /// The Job's result, which is `None` until it has finished.
     pub outcome: Option<Result<(), Stuck>>,
-    /// Whether any of its pods has ended, well or badly.
+    /// Whether any of its pods has succeeded or failed.
     pub has_ended_pods: bool,
     /// How many of its pods are pending or running, and how many of those are Ready.
     pub active: i32,

@@ -1,4 +1,4 @@
-//! What Stackgate needs of an object that runs pods, whatever its kind. Each kind answers in a file of its own.
+//! What Stackgate needs to know of a workload, whatever its kind. Each kind implements it in a file of its own.
 
 mod cron_job;
 mod daemon_set;
@@ -39,7 +39,7 @@ trait KindOfWorkload {
     /// Where the pod template is, as a JSON pointer.
     const POD_TEMPLATE: &str = "/spec/template";
 
-    /// Reads what is particular to this kind of a live object.
+    /// Reads the status of a live object of this kind.
     fn observe(object: &Value) -> Result<WorkloadStatus, serde_json::Error>;
 
     /// Whether a pod with this owner belongs to the workload called `name`.

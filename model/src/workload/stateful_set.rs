@@ -15,7 +15,7 @@ pub struct StatefulSetStatus {
     /// The revision that all pods had when a rollout last finished.
     pub current_revision: String,
     pub update_revision: String,
-    /// Kubernetes lets neither of these two change.
+    /// This field and `claim_templates` are immutable in Kubernetes.
     pub pod_management_policy: String,
     pub claim_templates: Vec<PersistentVolumeClaim>,
 }

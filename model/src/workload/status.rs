@@ -15,7 +15,7 @@ use crate::labels;
 pub struct WorkloadStatus {
     /// `spec.replicas`, or how many nodes a DaemonSet selects.
     pub wanted: i32,
-    /// The size to come back at, while its Stack is disabled.
+    /// While the Stack is disabled, the replicas to restore when it is enabled again.
     pub resume: Option<i32>,
     /// Whether Stackgate's apply owns `spec.replicas`, and so would reset it by leaving it out.
     pub applies_replicas: bool,
@@ -30,7 +30,7 @@ pub struct WorkloadStatus {
     pub ready: i32,
     /// Why pods cannot be created, such as quota or pod security.
     pub refused: Option<Stuck>,
-    /// Present once the progress deadline has passed.
+    /// The reason and message, once the progress deadline has passed.
     pub overdue: Option<Stuck>,
     pub sources: Sources,
     pub reload_hash: Option<String>,

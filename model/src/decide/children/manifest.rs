@@ -26,17 +26,17 @@ use crate::{
 pub struct Manifest {
     pub id: Id,
     pub body: Value,
-    /// The uid in its owner reference.
+    /// The uid in the child's owner reference.
     pub owner: Option<String>,
     /// The body without the category and the replicas, which have rules of their own.
     enforced: Value,
     pod_template: Option<&'static str>,
 }
 
-/// What only the controller can know, because it takes the hash key or the content of Secrets.
+/// The inputs that only the controller has, because they need the hash key or the content of Secrets.
 pub struct Digests<'a> {
     pub key: &'a HashKey,
-    /// The digest of each ConfigMap and Secret that the pods reload for, if it exists.
+    /// The digest of each existing ConfigMap and Secret whose changes restart the pods.
     pub sources: BTreeMap<Id, String>,
 }
 
@@ -75,7 +75,7 @@ impl Manifest {
         digests: Option<&Digests<'_>>,
         owner: Option<&OwnerReference>,
     ) -> Self {
-        // A Job is never changed, so each is a new one whatever exists now.
+        // A Job is never updated, so its manifest does not depend on the Job that exists now.
         let existing = if child.id.kind == Kind::Job { None } else { resolved.observed.child(&resolved.id, &child.id) };
         let live = existing.as_deref().and_then(LiveChild::workload);
         if let Some(digests) = digests {
@@ -89,13 +89,13 @@ impl Manifest {
         let earlier = resolved.workload().filter(|old| old.id.kind.has_replicas());
         let first = Scale::wanted(desired, earlier.as_deref().and_then(LiveChild::workload).map(Scale::of));
         let scale = live.map_or(first, Scale::of);
-        // A new workload starts at its size, so that no pod runs that should not. After that the count is changed by a
-        // patch, and an apply only repeats it for as long as leaving it out would reset it.
+        // A new workload is created with its replicas, so that no surplus pod starts. Later a patch changes them. An
+        // apply repeats the field only while Stackgate's apply owns it, since leaving it out would then reset it.
         let has_size = desired.replicas.is_some() || desired.disabled || earlier.is_some();
         if kind.has_replicas() && live.map_or(has_size, |live| live.applies_replicas) {
             manifest.body["spec"]["replicas"] = scale.replicas.into();
         }
-        // This annotation is the only memory of a pause, so an apply must never drop it, nor end the pause.
+        // This annotation is the only record that the workload is stopped. So an apply must keep both it and the stop.
         if let Some(size) = scale.resume {
             manifest.body["metadata"]["annotations"][labels::RESUME_REPLICAS] = size.to_string().into();
             if let Some(stop) = workload::stop(kind, true) {
@@ -103,12 +103,12 @@ impl Manifest {
                 merge(&mut manifest.enforced, &stop);
             }
         }
-        // Pods that run keep the category that they have, since changing it would replace them.
+        // Running pods keep their category label, since changing it would replace them.
         let category = live.map_or(&plan.category, |live| &live.pod_category);
         manifest.with_pod_category(category.as_deref())
     }
 
-    /// A child of any owner, with nothing but what is in `child`.
+    /// Builds a manifest from `child` alone, for any kind of owner.
     pub fn new(child: &Child, owner: Option<&OwnerReference>) -> Self {
         let mut body = serde_json::to_value(&child.object).unwrap_or_default();
         // A cluster-scoped object cannot have a namespaced owner.
@@ -117,13 +117,15 @@ impl Manifest {
         if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer)) {
             NewerFields::restore(pods);
         }
-        // The API server copies the name to this alias, and would bring a name that is dropped back from there.
+        // The API server copies `serviceAccountName` to the deprecated `serviceAccount`, and would restore a dropped
+        // name from there. So the apply owns both.
         if let Some(pods) = pod_template.and_then(|pointer| body.pointer_mut(pointer))
             && let Some(account) = pods["spec"].get("serviceAccountName").cloned()
         {
             pods["spec"]["serviceAccount"] = account;
         }
-        // A volume's spec only ever gains fields, as it is bound and pinned.
+        // A volume's spec only gains fields, as it is bound and pinned, so only its metadata is watched
+        // for dropped ones.
         let outline = if child.id.kind.is_volume() {
             Fingerprint::outline(&json!({"metadata": body["metadata"]}))
         } else {
@@ -138,7 +140,7 @@ impl Manifest {
         Self { id: child.id.clone(), body, owner: owner.map(|owner| owner.uid.clone()), enforced, pod_template }
     }
 
-    /// The same workload, with this category on its pods.
+    /// Sets the category label in the workload's pod template, or removes it.
     pub(crate) fn with_pod_category(mut self, category: Option<&str>) -> Self {
         let pods = self.pod_template.and_then(|pointer| self.body.pointer_mut(pointer));
         if let Some(labels) = pods.and_then(|pods| pods["metadata"]["labels"].as_object_mut()) {
@@ -148,7 +150,8 @@ impl Manifest {
         self
     }
 
-    /// The hash tells whether the plan has changed since the last apply, whatever the server has made of the values.
+    /// Annotates a resource with a hash of its manifest. The hash shows whether the plan has changed since the last
+    /// apply, however the API server has normalised the values.
     fn add_content_hash(&mut self, key: &HashKey) {
         let content = self.enforced.to_string();
         let mut hash = hex::encode(Sha256::digest(&content));
@@ -170,21 +173,21 @@ impl Manifest {
         }
     }
 
-    /// The body with the annotations that only a later apply reads, on the condition that the object has this version.
-    /// Their absence is no reason for a write, so they are left out of what is compared.
+    /// Returns the body to send, with `resource_version` as a precondition. It adds the annotations that only a later
+    /// apply reads. Those are not compared, since their absence is no reason for a write.
     pub fn to_apply(&self, resource_version: &str) -> Value {
         let mut body = self.body.clone();
         let metadata = &mut body["metadata"];
         metadata["resourceVersion"] = resource_version.into();
         metadata["annotations"][labels::APPLIED_NAME] = (*self.id.name).into();
-        // A key or a volume never loses a field.
+        // Keys and volumes never lose a field, so they do not need this annotation.
         if self.enforced.get("data").is_some() || (self.enforced.get("spec").is_some() && !self.id.kind.is_volume()) {
             metadata["annotations"][labels::APPLIED_FIELDS] = AppliedFields::of(&self.enforced).encode().into();
         }
         body
     }
 
-    /// Whether applying this would change nothing.
+    /// Whether the live object already matches this manifest, so that an apply would change nothing.
     pub fn is_held_by(&self, existing: &LiveChild) -> bool {
         let owned = match &self.owner {
             Some(_) => existing.owner == self.owner,
@@ -200,7 +203,7 @@ impl Manifest {
         existing.managed && owned && holds()
     }
 
-    /// The part of the body that is put back when it differs.
+    /// Returns the part of the body that Stackgate restores when the live object differs.
     pub fn enforced(&self) -> &Value {
         &self.enforced
     }

@@ -29,7 +29,8 @@ impl OwnedFields {
         match (parent.get(format!("f:{name}")), value) {
             (Some(owned), _) => self.covers(owned, value),
             (None, Value::Null) => true,
-            // An empty list whose items would have keys is never recorded. An atomic one is, until someone fills it.
+            // `managedFields` never records an empty keyed list. It records an empty atomic list until
+            // someone fills it.
             (None, Value::Array(items)) => items.is_empty() && !self.is_shared,
             (None, Value::Object(fields)) => {
                 !fields.is_empty() && fields.iter().all(|(name, field)| self.covers_field(&Value::Null, name, field))
@@ -51,7 +52,8 @@ impl OwnedFields {
         }
     }
 
-    /// `step` is `k:<keys>` for an item of a list with keys, and `v:<value>` for one of a set.
+    /// Whether one entry of `fieldsV1` covers this list item. `step` is `k:<keys>` in a keyed list, and
+    /// `v:<value>` in a set.
     fn covers_item(&self, (step, owned): (&String, &Value), item: &Value) -> bool {
         if let Some(value) = step.strip_prefix("v:") {
             return serde_json::from_str::<Value>(value).is_ok_and(|value| value == *item);

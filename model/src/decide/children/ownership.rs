@@ -30,7 +30,7 @@ pub struct Takeover {
 const APPLIED: [&str; 3] = ["f:metadata", "f:annotations", "f:stackgate.dev/applied"];
 
 impl Takeover {
-    /// Whether the live object has to be read for this. If not, there is nothing to take.
+    /// Whether a takeover may be needed, so that the live object has to be read.
     pub fn may_be_needed(existing: &LiveChild) -> bool {
         existing.shared || !existing.managed
     }
@@ -74,7 +74,7 @@ impl Takeover {
             }));
             metadata.insert("managedFields".to_owned(), managers.into());
         }
-        // A restored child may name its former owner, for whose sake the garbage collector would delete it.
+        // A restored child may still name its former owner, and the garbage collector would then delete it.
         let owners = live["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
         let kept: Vec<&Value> = owners.iter().filter(|owner| !is_former_owner(owner, manifest)).collect();
         if kept.len() < owners.len() {
@@ -95,7 +95,7 @@ fn is_former_owner(owner: &Value, manifest: &Manifest) -> bool {
 
 /// Removes from `theirs` the fields that are Stackgate's to keep or drop, and returns them.
 fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&Value>, manifest: &Manifest) -> Value {
-    // Stackgate's own patches are recorded apart from its applies.
+    // Stackgate's patches have a `managedFields` entry of their own, separate from that of its applies.
     if manager.name() == labels::STACKGATE {
         return std::mem::replace(theirs, json!({}));
     }
@@ -130,8 +130,8 @@ fn take_from(manager: Manager<'_>, theirs: &mut Value, applied_before: Option<&V
     taken
 }
 
-/// Whether the whole `spec` of a resource's object becomes the Template's, so that no rule of an old policy lives on,
-/// for example. A workload keeps its size, and what holds data keeps whatever may tie it to that.
+/// Whether adopting a resource replaces its whole `spec`, so that, for example, no rule of an old policy survives.
+/// Workloads are exempt so that they keep their replicas, and kinds that hold data so that they stay bound to it.
 fn is_replaced_when_adopted(kind: Kind) -> bool {
     kind.is_custom() && !may_hold_data(&kind.group(), kind.name()) && !kind.built_in().is_some_and(Kind::is_workload)
 }
@@ -153,15 +153,15 @@ fn move_field(from: &mut Value, path: &[&str], to: &mut Value) -> bool {
     true
 }
 
-/// A parent that they still owned, with nothing in it, could never be dropped.
+/// Removes a parent field that has no children left. While another manager owned it, no apply could drop it.
 fn remove_if_empty(fields: &mut Map<String, Value>, name: &str) {
     if fields[name].as_object().is_some_and(|below| below.keys().all(|key| key == ".")) {
         fields.remove(name);
     }
 }
 
-/// Removes from `theirs` what the last apply set and `body` no longer has, and returns it. A list item goes with all
-/// that others have added to it.
+/// Removes from `theirs` the fields that the last apply set and `body` no longer has, and returns them. A list item is
+/// taken whole, with any fields that others have added to it.
 fn take_dropped(theirs: &mut Value, before: &Value, body: &Value) -> Value {
     let mut taken = Map::new();
     let Some((theirs, before)) = theirs.as_object_mut().zip(before.as_object()) else { return taken.into() };
@@ -181,8 +181,8 @@ fn take_dropped(theirs: &mut Value, before: &Value, body: &Value) -> Value {
     taken.into()
 }
 
-/// Removes from `theirs` the fields that were last applied, that they have edited since, and that `body` no longer has.
-/// `names` and `path` both say where in the object this is.
+/// Removes from `theirs`, and returns, the fields that Stackgate last applied, that the other manager has edited since,
+/// and that `body` no longer has. `names` and `path` both give the present position in the object.
 fn take_edited(
     theirs: &mut Value,
     applied: &AppliedFields,
@@ -222,7 +222,7 @@ fn item_name(step: &str, list: &[String]) -> Option<String> {
     Some(keys[merge_key(&list.iter().map(String::as_str).collect::<Vec<_>>())?].to_string())
 }
 
-/// Whether they own a field that `body` sets and that Stackgate does not own, which is so once they have changed it.
+/// Whether another manager owns a field that `body` sets and Stackgate does not own, which means that it changed it.
 fn overrides(theirs: &Value, ours: &Value, body: &Value) -> bool {
     theirs.as_object().into_iter().flatten().any(|(name, owned)| {
         let planned = lookup(body, name);
@@ -275,7 +275,7 @@ mod tests {
         Manifest::new(&world.plan("web").unwrap().children[0], None)
     }
 
-    /// The fields of one who owns the values of these variables.
+    /// Returns the `fieldsV1` of a manager that owns the values of these environment variables.
     fn variables(names: &[&str]) -> Value {
         let env: Value =
             names.iter().map(|name| (format!(r#"k:{{"name":"{name}"}}"#), json!({"f:value": {}}))).collect();

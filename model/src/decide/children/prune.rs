@@ -13,18 +13,18 @@ use crate::{
     plan::ChildRole,
 };
 
-/// Whether it is a key or a volume whose record says that it outlives its Component.
+/// Whether a child's record says that it outlives its Component.
 pub(crate) fn is_retained(child: &LiveChild) -> bool {
     child.record.as_ref().is_some_and(|record| record.retained)
 }
 
-/// The one rule for what Stackgate may delete without a Stack's `Delete` policy.
+/// Whether Stackgate may delete this child. Only a Stack's `Delete` policy deletes anything else.
 pub(crate) fn is_disposable(child: &LiveChild, component: &Id) -> bool {
-    // The objects of resources go by the inventory.
+    // The objects of resources are not pruned here, but through the inventory.
     if child.id.kind.is_custom() || child.id.namespace != component.namespace || !is_original(child, component) {
         return false;
     }
-    // Data goes only on the word of its own record, so a claim or key that has lost its annotations stays.
+    // Data is deleted only if its own record allows it, so a claim or key that has lost its annotations is kept.
     match &child.record {
         Some(record) => !record.retained,
         None => !matches!(ChildRole::of(&child.id, component), ChildRole::Key | ChildRole::Storage),
@@ -43,7 +43,7 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
         (ChildRole::Config, _) | (_, Kind::WorkloadMonitor) => true,
         (ChildRole::HookConfig, _) => child.managed || matches!(suffix, Some(".hook-env" | ".hook-config")),
         (ChildRole::Key, _) => suffix.is_some_and(is_recorded_key),
-        // These may have any name. One that was restored and has not been applied since is left alone.
+        // Volumes and hooks may have any name. So one that was restored and has not been applied since is left alone.
         (ChildRole::Storage | ChildRole::Hook(_), _) => child.managed,
         (_, Kind::ConfigMap) => false,
         (_, Kind::Certificate) => suffix == Some("-tls"),
@@ -53,7 +53,7 @@ fn is_original(child: &LiveChild, component: &Id) -> bool {
     has_our_name && child.made_by_stackgate()
 }
 
-/// The children that are no longer in the plan. What old pods may still need stays until they are gone.
+/// Returns the children to prune. Those that old pods may still need are left out until these pods are gone.
 pub fn obsolete(component: &Id, plan: &Plan, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     let mut children = observed.children(component);
     children.retain(|child| {
@@ -72,7 +72,7 @@ pub(crate) fn is_needed(child: &Id, component: &Id, plan: &Plan) -> bool {
     {
         return true;
     }
-    // A key that a volume was made with stays while the volume does, so that an edit can be taken back.
+    // A key that a volume was made with is kept as long as the volume, so that the edit can be reverted.
     let key = child.name.strip_prefix(&*component.name).and_then(|rest| rest.strip_prefix('-'));
     let recorded = key.is_some_and(|key| plan.record.keys.contains_key(key));
     let brought = plan.record.brought.values().any(|name| **name == *child.name);
@@ -96,14 +96,14 @@ pub enum Cleanup {
     Delete(Vec<Arc<LiveChild>>),
     Wait {
         what: String,
-        /// ReplicaSets to delete, which still run its pods although the Deployment is gone. The garbage collector can
-        /// miss a Deployment that is deleted and made again while its watch is down.
+        /// The ReplicaSets to delete, which still run pods although their Deployment is gone. The garbage collector can
+        /// miss a Deployment that is deleted and recreated while its watch is down.
         strays: BTreeSet<String>,
     },
     Done,
 }
 
-/// Whether the Component's workload has become someone else's. Its pods keep our labels, and are not ours to await.
+/// Whether the Component's workload now belongs to someone else. Its pods keep our labels, but must not be waited for.
 pub(crate) fn taken_over(component: &Id, observed: &dyn Observed) -> bool {
     let pods = observed.pods(&Query::Pods(component.clone()));
     pods.iter().filter_map(|(_, pod)| pod.workload_kind()).any(|kind| {
@@ -122,7 +122,8 @@ pub(crate) fn replica_sets_left(component: &Id, observed: &dyn Observed) -> BTre
     running.filter_map(|(_, pod)| Some(pod.ours.as_ref()?.replica_set.clone())).collect()
 }
 
-/// The pods go first, so that they keep their Service and config while they shut down.
+/// Returns the next step in deleting a Component. The pods go first, so that they keep their Service
+/// and config while they shut down.
 pub fn cleanup(component: &Component, observed: &dyn Observed) -> Cleanup {
     let id = Kind::Component.id_of(component);
     if component.finalizers().iter().any(|finalizer| finalizer == "orphan") {

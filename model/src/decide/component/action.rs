@@ -9,14 +9,14 @@ use crate::{
     wording::some_of,
 };
 
-/// Each action holds the object that it was decided on, and fails if that has changed since.
+/// One write to the cluster. It holds the object that it was decided on, and fails if that has changed since.
 #[derive(Debug)]
 pub enum Action {
     /// A server-side apply, which creates the child if `existing` is none.
     Apply {
         manifest: Box<Manifest>,
         existing: Option<Arc<LiveChild>>,
-        /// What to apply in its place if a dry run shows that `manifest` replaces the pods anyway.
+        /// The manifest to apply instead if a dry run shows that `manifest` replaces the pods anyway.
         if_pods_roll: Option<Box<Manifest>>,
     },
     /// Applies a key's Secret with the value filled in, which no plan and no cache holds.
@@ -48,7 +48,7 @@ pub enum Action {
         id: Id,
         uid: String,
     },
-    /// Creates a Job, provided that the Component, which records the runs so far, is still exactly this.
+    /// Creates a Job, provided that the Component, which records the earlier runs, has not changed.
     StartJob {
         manifest: Box<Manifest>,
         component: Arc<Component>,
@@ -63,7 +63,7 @@ pub enum Action {
         component: Arc<Component>,
         inventory: Option<String>,
     },
-    /// Lets this Component go.
+    /// Removes the Component's finalizer, so that its deletion can finish.
     RemoveFinalizer(Id),
 }
 
@@ -72,7 +72,7 @@ pub enum Action {
 pub enum KeyValue {
     Generate,
     CopyFrom(Arc<LiveChild>),
-    /// Data was made with the key, and its value has gone since the plan was made. The next plan reports that.
+    /// The key's value has vanished since planning, and existing data depends on it. The next plan reports that.
     Lost,
 }
 
@@ -95,7 +95,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// Replicas have a field manager of their own, so that no apply resets them.
+    /// Returns the field manager for this write. Replicas have their own, so that no apply resets them.
     pub fn field_manager(self) -> &'static str {
         if self == Self::Scale { labels::SCALER } else { labels::STACKGATE }
     }
@@ -111,7 +111,7 @@ impl Action {
         Self::DeleteReplicaSet { deployment: Id { kind: Kind::Deployment, ..component.clone() }, name }
     }
 
-    /// The object that it writes, and why.
+    /// Returns the object that the action writes, and why.
     pub fn key(&self) -> (Id, Purpose) {
         match self {
             Self::Apply { manifest, .. } | Self::ApplyKey { manifest, .. } | Self::StartJob { manifest, .. } => {
@@ -129,12 +129,12 @@ impl Action {
         }
     }
 
-    /// Whether it brings an object to the plan, as opposed to labelling or sizing it.
+    /// Whether the action changes an object's content, as opposed to labelling, scaling or stopping it.
     pub(super) fn is_change(&self) -> bool {
         !matches!(self.key().1, Purpose::Category | Purpose::Scale | Purpose::Stop)
     }
 
-    /// The note of the event for an apply that has reverted the changes of these field managers, if there are any.
+    /// Returns the event message for an apply that has reverted the changes of these field managers, if there are any.
     pub fn reverted(&self, managers: &[String]) -> Option<String> {
         if managers.is_empty() {
             return None;

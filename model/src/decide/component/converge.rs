@@ -27,15 +27,15 @@ use crate::{
 pub(super) struct Convergence {
     /// The actions that can be decided now.
     pub actions: Vec<Action>,
-    /// What the plan waits for, if the pods are not on it yet.
+    /// What the plan waits for, if the workload has not been updated to it yet.
     pub held: Option<Health>,
-    /// What is left to do although the pods are on the plan.
+    /// What is left to do although the workload is up to date.
     pub unfinished: Option<Health>,
     /// Whether an `AfterRollout` hook waits for the pods to roll out.
     pub has_hook_to_come: bool,
 }
 
-/// What every step reads.
+/// The inputs that every step of convergence reads.
 pub(super) struct Pass<'a> {
     pub resolved: &'a ResolvedComponent<'a>,
     pub plan: &'a Plan,
@@ -78,7 +78,7 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
     let mut succeeded = jobs.filter(|job| runs::state(job, resolved) == RunState::Succeeded);
     let mut actions = Vec::from_iter(succeeded.find_map(|job| runs::forget_failure(job, resolved)));
     for child in obsolete(&resolved.id, plan, resolved.observed) {
-        // A workload of an earlier kind serves until the new one does.
+        // After a change of kind, the old workload keeps serving until the new one has rolled out.
         if !child.id.kind.is_workload() || resolved.disabled() || is_rolled_out() {
             actions.push(Action::Delete(child));
         }
@@ -97,7 +97,7 @@ impl<'a> Pass<'a> {
         Manifest::of(child, self.plan, self.resolved, Some(&self.inputs.digests))
     }
 
-    /// The first hook of that time that has not succeeded.
+    /// Returns the first `BeforeRollout` or `AfterRollout` hook that has not succeeded.
     fn next_hook(&self, when: HookTime) -> Option<(&'a Child, RunState)> {
         let hooks = self.plan.children.iter().filter(|child| child.role == ChildRole::Hook(when));
         hooks.map(|hook| (hook, runs::state(hook, self.resolved))).find(|(_, state)| *state != RunState::Succeeded)
@@ -132,7 +132,8 @@ impl<'a> Pass<'a> {
             let mut steps = self.inputs.progress.pending(steps).into_iter();
             let Some(first) = steps.next() else { continue };
             convergence.actions.push(first);
-            // The child's next step has to see the result of this one. So do a key's copy, and pods that read the child.
+            // Stop here if the result of this write is needed by the child's next step, a key's copy,
+            // or pods that read it.
             let is_read = child.role == ChildRole::Resource && self.plan.is_read_by_pods(&child.id);
             if steps.next().is_some() || child.role == ChildRole::Key || is_read {
                 break;
@@ -141,7 +142,8 @@ impl<'a> Pass<'a> {
         convergence
     }
 
-    /// Whether a write of this child waits for the `BeforeRollout` hooks, so that the running pods find all as it was.
+    /// Whether a write of this child waits for the `BeforeRollout` hooks, so that the running pods see
+    /// no change until then.
     fn comes_after_hooks(&self, child: &Child, has_workload: bool) -> bool {
         match child.role {
             ChildRole::Workload => true,
@@ -153,29 +155,29 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// What keeps the pods from changing, if anything does.
+    /// Returns the status to report while the pods must not change, because `rollAfter` or `inherit` is not Ready.
     fn roll_after(&self) -> Option<Health> {
         let awaited = readiness::rolls_after(self.resolved);
         if awaited.is_empty() {
             return None;
         }
-        // The change waits all the same, but a disabled Component is as it should be once it runs no pods.
+        // The change still waits, but a disabled Component counts as Ready once it runs no pods.
         if self.resolved.disabled() {
             return Some(readiness::applied(self.resolved, self.plan));
         }
         Some(Reason::WaitingForDependency.reconciling(format!("waits for {}", some_of(awaited, ", "))))
     }
 
-    /// All that one child needs, in order.
+    /// Returns the actions that one child needs, in order.
     fn steps(&self, child: &Child) -> Vec<Action> {
         let existing = self.resolved.observed.child(&self.resolved.id, &child.id);
-        // Nothing can be done for one that is terminating until it is gone.
+        // A terminating child cannot be recreated until it is gone.
         if existing.as_ref().is_some_and(|existing| existing.terminating) {
             return Vec::new();
         }
         let mut steps = match child.role {
             ChildRole::Hook(_) => Vec::new(),
-            // The copies change only between hooks, so that none has its config changed while it runs.
+            // The hooks' copies of the config change only between hooks, so that no running hook sees them change.
             ChildRole::HookConfig
                 if self.resolved.observed.children(&self.resolved.id).iter().any(|c| c.is_unrecorded()) =>
             {
@@ -185,7 +187,7 @@ impl<'a> Pass<'a> {
             ChildRole::Workload => pods::steps(self, child, existing.as_ref()),
             _ => Vec::from_iter(self.apply(child)),
         };
-        // The label is patched by itself, since an apply could change more: a webhook may have its own say each time.
+        // The label gets a patch of its own, since an apply could change more: a mutating webhook may act on each one.
         if let Some(existing) = existing
             && existing.category.as_deref() != self.plan.category.as_deref()
         {
@@ -195,7 +197,7 @@ impl<'a> Pass<'a> {
         steps
     }
 
-    /// Whether the workload is as planned, whatever has become of the other children.
+    /// Whether the live workload matches the plan, whatever the state of the other children.
     pub fn has_planned_pods(&self) -> bool {
         let mut workloads = self.plan.children.iter().filter(|child| child.role == ChildRole::Workload);
         let is_applied = |child: &Child| {

@@ -19,7 +19,7 @@ use crate::{
     plan::{Child, Object},
 };
 
-/// `manifest` is the CronJob's, which `live` holds.
+/// Returns the actions for the runs of a CronJob. `live` must already match the CronJob's `manifest`.
 pub(super) fn steps(manifest: &Manifest, live: &LiveChild, resolved: &ResolvedComponent<'_>) -> Vec<Action> {
     let observed = resolved.observed;
     let template = &manifest.body["spec"]["jobTemplate"];
@@ -39,7 +39,7 @@ pub(super) fn steps(manifest: &Manifest, live: &LiveChild, resolved: &ResolvedCo
     let Some(component) = observed.component(&resolved.id) else { return Vec::new() };
     let runs = Runs::of(&component);
     let Some(rerun) = runs.rerun(&component, &live.id) else { return Vec::new() };
-    // The name follows from the request, so that a crash before it is recorded cannot start a second run.
+    // The Job's name is derived from the request, so that a crash before it is recorded cannot start a second run.
     let name = format!("{}-{}", live.id.name, hex::encode(&Sha256::digest(format!("{}{rerun}", live.uid))[..5]));
     let id = Kind::Job.id(&live.id.namespace, &name);
     if observed.get(&id).is_some() {

@@ -1,4 +1,4 @@
-//! What keeps retained data safe. None of it needs a plan, so it goes on while a Component is invalid or skipped.
+//! The actions that keep retained data safe. They need no plan, so they also run for an invalid or skipped Component.
 
 use serde_json::json;
 
@@ -16,8 +16,8 @@ pub(super) fn protect(component: &Id, observed: &dyn Observed) -> Vec<Action> {
     if actions.is_empty() { key_copies(component, observed) } else { actions }
 }
 
-/// A `hostPath` key is copied to Stackgate's namespace, to outlive its own. The copy follows a rotation at once, even
-/// after the Component has been deleted.
+/// Updates the copies of rotated keys. A key of `hostPath` data has a copy in Stackgate's namespace, so that it
+/// survives the deletion of its own namespace. The copy follows a rotation even after the Component has been deleted.
 pub(super) fn key_copies(component: &Id, observed: &dyn Observed) -> Vec<Action> {
     let prefix = format!("key.{}.{}.", component.namespace, component.name);
     let mut actions = Vec::new();

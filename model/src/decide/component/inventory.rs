@@ -19,8 +19,8 @@ use crate::{
     wording::some_of,
 };
 
-/// The stored inventory, with any watched object that Stackgate has applied for this Component and that it lacks.
-/// `kubectl replace` drops the annotation, for example.
+/// Returns the stored inventory, plus any watched object that Stackgate has applied for this Component. The stored one
+/// can be incomplete, for example because `kubectl replace` drops the annotation.
 fn current(resolved: &ResolvedComponent<'_>) -> Inventory {
     let stored = resolved.observed.component(&resolved.id);
     let mut inventory = stored.map(|component| Inventory::of(&component)).unwrap_or_default();
@@ -55,7 +55,7 @@ fn unplanned(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Inventory {
     let planned: BTreeSet<Identity> = plan.resources.iter().map(|resource| Identity::of(&resource.id)).collect();
     let mut inventory = current(resolved);
     inventory.retain(|identity| !planned.contains(identity));
-    // The name of an object whose kind is unknown is only a guess, so all that its resource has made still counts.
+    // If a resource's kind is unknown, its planned name is only a guess. So none of its objects count as unplanned.
     inventory.0.retain(|entry| !plan.resources.iter().any(|resource| may_be_made_by(entry, resource)));
     inventory
 }
@@ -78,7 +78,8 @@ pub(super) fn to_locate(resolved: &ResolvedComponent<'_>, plan: Option<&Plan>) -
     wanted
 }
 
-/// Writes the inventory if it differs from what the Component has, is about to get, and has yet to lose.
+/// Writes the inventory if it is out of date. It lists the objects that exist, are about to be created,
+/// or await deletion.
 pub(super) fn record(pass: &Pass<'_>) -> Option<Action> {
     let Pass { resolved, plan, inputs, .. } = pass;
     let component = resolved.observed.component(&resolved.id)?;
@@ -111,7 +112,7 @@ pub(super) fn record(pass: &Pass<'_>) -> Option<Action> {
 #[derive(Default)]
 pub(super) struct Removal {
     pub deletions: Vec<Action>,
-    /// What is left that will go, each with why it has not.
+    /// A message for each object that is still to go, which says what it waits for.
     pub awaited: Vec<String>,
 }
 
@@ -129,11 +130,11 @@ impl Removal {
         some_of(&self.awaited, "; ")
     }
 
-    /// `goes` says whether an object of the inventory is to be deleted.
+    /// Decides what to delete next. `goes` says whether an object of the inventory is to be deleted at all.
     fn of(inventory: &Inventory, located: &BTreeMap<Identity, Located>, goes: impl Fn(&LiveChild) -> bool) -> Self {
         let mut removal = Self::default();
         let mut left: Vec<(&Entry, &Arc<LiveChild>)> = Vec::new();
-        // A resource waits for all that come after it.
+        // A resource is deleted only after all the resources that come after it.
         let mut needed: BTreeSet<&String> = BTreeSet::new();
         for entry in &inventory.0 {
             for identity in entry.identities() {

@@ -39,24 +39,25 @@ use crate::{
     observed::LiveChild,
 };
 
-/// A refusal can rest on a far-off sibling, such as one in a cycle, whose changes do not wake this Component.
+/// How soon to reconcile again when no watch would report a change. For example, a refusal can be caused by a distant
+/// Component in a dependency cycle, whose changes do not wake this one.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
-/// An object that is being deleted may be of a kind that is no longer watched.
+/// How often to check on an object that is being deleted, since its kind may no longer be watched.
 const POLL_DELETION: Duration = Duration::from_secs(3);
 
 /// What has to be read from the API server before [`next`] can decide.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Reads {
-    /// ConfigMaps and Secrets, for their digests.
+    /// The ConfigMaps and Secrets whose digests are needed.
     pub sources: Vec<Id>,
     /// ReplicaSets, which are not watched, to see whether they have an owner.
     pub replica_sets: BTreeSet<String>,
-    /// Objects about which the cache must not be behind.
+    /// The objects to read afresh, because a stale cache would lead to a wrong decision.
     pub fresh: Vec<Id>,
-    /// Jobs that have failed, each with its uid, for how their pods have ended.
+    /// The failed Jobs, each with its uid, whose pods have to be read for the exit code.
     pub failed_jobs: Vec<(Id, String)>,
-    /// Objects of resources that the cache may lack. One that is planned has its id, and so its version.
+    /// The objects of resources that the cache may lack. A planned one comes with its id, which gives its API version.
     pub resources: Vec<(Identity, Option<Id>)>,
 }
 
@@ -66,7 +67,7 @@ pub enum Located {
     Absent,
     Own(Arc<LiveChild>),
     Foreign,
-    /// With why.
+    /// The object could not be read, for this reason.
     Unreadable(String),
 }
 
@@ -77,9 +78,9 @@ pub struct Inputs<'a> {
     pub replica_sets: BTreeMap<String, bool>,
     /// Whether the cluster is known to rewrite this manifest into this object, so that an apply would change nothing.
     pub is_rewritten: &'a (dyn Fn(&Manifest, &LiveChild) -> bool + Sync),
-    /// For each failed Job of [`Reads`]: how its last pod has ended, if one is left to tell.
+    /// For each failed Job of [`Reads`]: how its last pod ended, if that pod still exists.
     pub exits: BTreeMap<Id, Option<String>>,
-    /// For each resource of [`Reads`].
+    /// What was found for each resource of [`Reads`].
     pub located: BTreeMap<Identity, Located>,
     pub now: Timestamp,
     pub progress: &'a Progress,
@@ -88,7 +89,7 @@ pub struct Inputs<'a> {
 /// How far one reconcile has come.
 #[derive(Debug, Default)]
 pub struct Progress {
-    /// No action is taken twice in one reconcile, which is what makes a reconcile end.
+    /// The actions tried so far. None is tried twice in one reconcile, so every reconcile ends.
     attempted: BTreeSet<(Id, Purpose)>,
     /// The write that failed. After it, only what protects data or stops pods is still tried.
     pub failure: Option<Failure>,
@@ -120,7 +121,7 @@ pub enum Next {
     /// Perform these in order, and ask again.
     Perform(Vec<Action>),
     Report(Box<Report>),
-    /// There is nothing to do or to say.
+    /// There is nothing to write and no status to report.
     Nothing,
 }
 
@@ -149,7 +150,7 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     let mut reads = Reads::default();
     if resolved.component.terminating() {
         reads.resources = inventory::to_locate(resolved, None);
-        // An owner reference that was added a moment ago would take retained data with the workload.
+        // If retained data has just gained an owner reference, deleting the workload could garbage-collect it too.
         if workload.is_some_and(|workload| !workload.terminating) {
             let children = observed.children(&resolved.id);
             reads.fresh = children.iter().filter(|child| is_retained(child)).map(|child| child.id.clone()).collect();
@@ -178,7 +179,7 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     reads
 }
 
-/// What is left to do for a Component that no longer exists.
+/// Returns the actions that remain for a Component that no longer exists.
 pub fn after_deletion(component: &Id, observed: &dyn Observed) -> Vec<Action> {
     let mut actions = data::key_copies(component, observed);
     actions.extend(runs::record(component, observed, &BTreeMap::new()));
@@ -204,7 +205,8 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
     let Convergence { mut actions, held, unfinished, has_hook_to_come } = match (planned, &progress.failure) {
         (Ok(plan), None) => converge::to_plan(&Pass::new(resolved, plan, inputs)),
         (Ok(_), Some(Failure::Transient(_))) => only(pods::resize_only(resolved)),
-        // New pods could not start without a key that is lost, and the ones that run may hold its last copy.
+        // New pods could not start without a lost key, and the running ones may hold its last copy. So
+        // they are only scaled.
         (Err(problems), _) if problems.iter().any(|p| matches!(p.cause, Cause::KeyLost | Cause::Conflict)) => {
             only(pods::resize_only(resolved))
         }
@@ -213,7 +215,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
     if !resolved.skipped() && !actions.is_empty() {
         return Next::Perform(actions);
     }
-    // A label that this release would add is not worth reporting as a difference.
+    // A missing category label, which an upgrade of Stackgate may add, is not worth reporting as a difference.
     actions.retain(|action| action.key().1 != Purpose::Category);
 
     let mut report = Report {
@@ -262,7 +264,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
     Next::Report(Box::new(report))
 }
 
-/// A Component is Ready only when all of its resources are.
+/// Adds the resources to the report. A Component is Ready only when all of its resources are.
 fn add_resources(pass: &Pass<'_>, report: &mut Report) {
     let resources = pass.resource_report();
     if pass.inputs.progress.failure.is_none() && !report.health.is(Reason::Skipped) {
@@ -297,7 +299,7 @@ fn finalize(resolved: &ResolvedComponent<'_>, inputs: &Inputs<'_>) -> Next {
     if let Some(message) = &progress.contended {
         return report(Reason::Deleting.reconciling(message));
     }
-    // Resources that come after the workload go before it. The others go once its pods have, and before the keys.
+    // The order of deletion is: resources that come after the workload, the pods, the other resources, the keys.
     let cleanup = cleanup(resolved.component, resolved.observed);
     let has_pods = match &cleanup {
         Cleanup::Delete(children) => children.iter().any(|child| child.id.kind.is_workload()),

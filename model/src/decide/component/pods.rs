@@ -24,7 +24,7 @@ use crate::{
     workload::{self, WorkloadStatus},
 };
 
-/// All that the planned workload needs, in order.
+/// Returns the actions that the planned workload needs, in order.
 pub(super) fn steps(pass: &Pass<'_>, child: &Child, existing: Option<&Arc<LiveChild>>) -> Vec<Action> {
     if child.id.kind == Kind::Job {
         return run_job(pass, child);
@@ -52,7 +52,7 @@ fn run_job(pass: &Pass<'_>, job: &Child) -> Vec<Action> {
     }
 }
 
-/// What a new workload waits for: its dependencies, and whatever cannot run beside it.
+/// Says whether a new workload can be created. It waits for its dependencies, and for whatever cannot run beside it.
 fn make_way(pass: &Pass<'_>, child: &Child) -> Way {
     let resolved = pass.resolved;
     if !readiness::awaited(resolved).is_empty() {
@@ -82,7 +82,7 @@ fn has_other_writers(pass: &Pass<'_>) -> bool {
     })
 }
 
-/// Pods that are too many go before an update, and missing ones come after it.
+/// Returns the actions for an existing workload. Scaling down comes before the update, and scaling up after it.
 fn update(pass: &Pass<'_>, child: &Child, existing: &Arc<LiveChild>) -> Vec<Action> {
     let Some(live) = existing.workload() else { return Vec::new() };
     let manifest = pass.manifest(child);
@@ -143,7 +143,7 @@ fn resize(existing: &Arc<LiveChild>, desired: DesiredReplicas) -> Option<Action>
         let patch = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": wanted.replicas}});
         return (wanted != present).then(|| Action::patch(existing, Purpose::Scale, patch));
     }
-    // The annotation shows that Stackgate has stopped it. A CronJob that a person has suspended is left so.
+    // The annotation shows that Stackgate stopped the workload. A CronJob that a person has suspended stays suspended.
     let is_right = if desired.disabled { live.stopped } else { live.resume.is_none() };
     if is_right {
         return None;
@@ -153,20 +153,22 @@ fn resize(existing: &Arc<LiveChild>, desired: DesiredReplicas) -> Option<Action>
     Some(Action::patch(existing, Purpose::Stop, patch))
 }
 
-/// While a change is held back, the old pods still follow the planned size, as far as their own volumes allow.
+/// Scales the old pods to the planned replicas while a change is held back, as far as their own volumes allow.
 pub(super) fn resize_held(pass: &Pass<'_>) -> Vec<Action> {
     let mut desired = DesiredReplicas::of(pass.resolved, Some(pass.plan));
     desired.single_writer |= DesiredReplicas::of(pass.resolved, None).single_writer;
     Vec::from_iter(pass.resolved.workload().and_then(|existing| resize(&existing, desired)))
 }
 
-/// Where the plan cannot be applied, a disabled Stack still stops the pods, and a volume keeps to one writer.
+/// Scales a workload whose plan cannot be applied: a disabled Stack still stops it, and a single-node volume still
+/// limits it to one pod.
 pub(super) fn resize_only(resolved: &ResolvedComponent<'_>) -> Vec<Action> {
     let existing = resolved.workload();
     Vec::from_iter(existing.and_then(|existing| resize(&existing, DesiredReplicas::of(resolved, None))))
 }
 
-/// Without a plan the children stay as they are, but the pods still follow their size and what they read.
+/// Returns the actions for a Component without a plan. Its children stay as they are, but its pods are still scaled,
+/// and restarted when a ConfigMap or Secret that they read changes.
 pub(super) fn keep_last_good(resolved: &ResolvedComponent<'_>, digests: &Digests<'_>) -> Vec<Action> {
     let resize = resize_only(resolved);
     if !resize.is_empty() {
@@ -177,7 +179,7 @@ pub(super) fn keep_last_good(resolved: &ResolvedComponent<'_>, digests: &Digests
 
 fn reload(existing: &Arc<LiveChild>, digests: &Digests<'_>) -> Option<Action> {
     let live = existing.workload()?;
-    // Only the plan knows which sources are optional. So none counts as that, and one that goes rolls nothing.
+    // Only the plan knows which sources are optional. So all count as required, and deleting one restarts no pods.
     let required = |id| Reference { id, optional: false };
     let references: Vec<Reference> = live.sources.ids(&existing.id.namespace).map(required).collect();
     let sources: Vec<_> = references.iter().map(|source| (source, digests.sources.get(&source.id).cloned())).collect();

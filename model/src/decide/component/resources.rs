@@ -44,7 +44,7 @@ impl Pass<'_> {
         Some(Action::Apply { manifest: Box::new(manifest), existing: Some(existing), if_pods_roll: None })
     }
 
-    /// What keeps a resource's object from being written as it is planned.
+    /// Returns the reason why a resource's object cannot be written as planned, if there is one.
     pub(super) fn obstacle(&self, resource: &PlannedResource) -> Option<Health> {
         let id = &resource.id;
         let waits = |why: String| Some(Reason::WaitingForDependency.reconciling(why));
@@ -77,7 +77,7 @@ impl Pass<'_> {
                 _ => {}
             }
         }
-        // Without pods of its own, a Component's resources are what starts and what rolls.
+        // In a Component without a workload, it is the resources that wait for `dependsOn` and `rollAfter`.
         if self.plan.workload().is_some() {
             return None;
         }
@@ -119,7 +119,7 @@ impl Pass<'_> {
         has_started && readiness::applied(self.resolved, self.plan).phase == Phase::Ready
     }
 
-    /// What keeps the workload and its hooks from being written as they are planned.
+    /// Returns the reason why the workload and its hooks cannot be written as planned, if there is one.
     pub(super) fn workload_obstacle(&self) -> Option<Health> {
         if self.resolved.workload().is_none()
             && let Some(waiting) =
@@ -131,14 +131,15 @@ impl Pass<'_> {
         Some(Reason::WaitingForDependency.reconciling(format!("the workload {}", awaited.why)))
     }
 
-    /// Whether a resource is a claim that exists. It may be bound only once a pod mounts it.
+    /// Whether a resource is an existing claim. The workload must not wait for it, since it may bind
+    /// only once it is mounted.
     fn awaits_a_pod(&self, name: &str) -> bool {
         let mut objects = self.plan.resources.iter().filter(|resource| resource.name == name);
         objects.all(|one| one.id.kind.built_in() == Some(Kind::PersistentVolumeClaim) && self.existing(one).is_some())
     }
 
-    /// Whether a change of this resource goes before the `BeforeRollout` hooks, since they come after it. What the running
-    /// pods read stays as it is even so, unless the hooks cannot be planned without the change.
+    /// Whether this resource is updated before the `BeforeRollout` hooks, as one that the workload comes after. A
+    /// resource that the running pods read still waits for the hooks, unless they cannot be planned without its update.
     pub(super) fn precedes_hooks(&self, child: &Child) -> bool {
         let is_before =
             self.plan.resource(&child.id).is_some_and(|resource| self.plan.workload_after.contains(&resource.name));
@@ -171,7 +172,7 @@ impl Pass<'_> {
                 message: health.as_ref().map(|health| clip(&health.message, 500)).unwrap_or_default(),
             });
             let Some(health) = health else { continue };
-            // One that only waits its turn is not the cause, unless its kind is missing too.
+            // A resource that only waits for an earlier one is not named as a cause, unless its kind is missing too.
             if !is_in_line || !health.is(Reason::ResourceNotReady) {
                 let message = format!("{} (resource {:?}) {}", resource.id, resource.name, health.message);
                 report.causes.push(Health { message, ..health });
@@ -185,7 +186,7 @@ impl Pass<'_> {
 #[derive(Default)]
 pub(super) struct ResourceReport {
     pub statuses: Vec<ResourceStatus>,
-    /// The worst first.
+    /// Why resources are not ready, with the stalled ones first.
     causes: Vec<Health>,
 }
 
@@ -204,7 +205,7 @@ impl ResourceReport {
         if workload.phase == Phase::Ready || workload.is(Reason::ResourceNotReady) {
             return Health { message: of_resources, ..worst.clone() };
         }
-        // A pod may well be stuck for lack of a resource, so both are told.
+        // A pod may be stuck because a resource is missing, so the message names both.
         let message = format!("{}; {of_resources}", workload.message);
         if workload.phase == Phase::Stalled || (worst.phase != Phase::Stalled && !workload.is(Reason::Progressing)) {
             return Health { message, ..workload };
@@ -217,7 +218,8 @@ impl ResourceReport {
     }
 }
 
-/// A `createOnly` object keeps its content, but must still go or stay with its Component as the Template says.
+/// Patches the owner reference and record of a `createOnly` object. Its content is never updated, but whether it is
+/// deleted with its Component must still follow the Template.
 fn keep_owner_and_record(manifest: &Manifest, existing: &Arc<LiveChild>) -> Option<Action> {
     let metadata = &manifest.body["metadata"];
     let record = &metadata["annotations"][labels::RECORD];

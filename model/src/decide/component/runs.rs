@@ -20,7 +20,7 @@ use crate::{
     workload::Stuck,
 };
 
-/// By the Job's name. This is stored with users' objects: fields may be added, and never change their meaning.
+/// The result of each Job, by name. This is stored in users' objects, so fields may be added but never change meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Runs(BTreeMap<String, Run>);
 
@@ -57,7 +57,7 @@ impl Runs {
         self.0.get(&*job.name).cloned().unwrap_or_default()
     }
 
-    /// The value of `stackgate.dev/rerun`, if it is new to this Job or CronJob.
+    /// Returns the value of `stackgate.dev/rerun`, unless this Job or CronJob has already been run for it.
     pub fn rerun<'a>(&self, component: &'a Component, job: &Id) -> Option<&'a str> {
         component.annotation(labels::RERUN).filter(|value| self.run(job).rerun.as_deref() != Some(value))
     }
@@ -81,7 +81,7 @@ impl Runs {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum RunState {
     Succeeded,
-    /// With why, and the command that shows its logs.
+    /// The message says why the Job failed, and gives the command that shows its logs.
     Failed(String),
     Running,
     Due,
@@ -118,8 +118,8 @@ fn jobs(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     children
 }
 
-/// The Jobs whose result is not on record. Besides those with the finalizer, that is a finished one of which the
-/// Component knows nothing, because `kubectl replace` has dropped its annotations.
+/// Returns the Jobs whose result is not recorded. Those are the Jobs with the finalizer, and any that the Component has
+/// no entry for because `kubectl replace` has dropped its annotations.
 fn unrecorded(component: &Id, observed: &dyn Observed) -> Vec<Arc<LiveChild>> {
     let mut jobs = jobs(component, observed);
     if jobs.is_empty() {
@@ -141,8 +141,8 @@ pub(super) fn unrecorded_failures(component: &Id, observed: &dyn Observed) -> Ve
     jobs
 }
 
-/// Records the result of each Job that has finished, and then lets that Job go. `exits` says how the last pod of each
-/// failed Job has ended, where there is one.
+/// Records the result of each finished Job, and then removes that Job's finalizer. `exits` says how the last pod of
+/// each failed Job ended, if that is known.
 pub(super) fn record(component: &Id, observed: &dyn Observed, exits: &BTreeMap<Id, Option<String>>) -> Vec<Action> {
     let stored = observed.component(component).filter(|stored| !stored.terminating());
     let mut runs = stored.as_deref().map(Runs::of).unwrap_or_default();
@@ -172,7 +172,7 @@ pub(super) fn record(component: &Id, observed: &dyn Observed, exits: &BTreeMap<I
         runs.0.insert(job.id.name.to_string(), run);
         has_news = true;
     }
-    // All results go into one write, since a reconcile makes no second.
+    // All results go into one write, since a reconcile writes this annotation only once.
     if has_news && let Some(stored) = &stored {
         actions.push(runs.write(stored));
     }
@@ -205,7 +205,8 @@ pub(crate) fn last_success(component: &Component, job: &Id) -> Option<String> {
     Runs::of(component).run(job).succeeded
 }
 
-/// The value of `stackgate.dev/runs` under which none of this plan's Jobs and hooks is due, if that is another one.
+/// Returns the `stackgate.dev/runs` that marks all Jobs and hooks of `earlier` as succeeded, so that a rollback does
+/// not run them again. Returns `None` if the annotation already says so.
 pub(crate) fn runs_for_going_back(component: &Component, earlier: &Plan) -> Option<String> {
     let mut runs = Runs::of(component);
     for job in earlier.children.iter().filter(|child| child.id.kind == Kind::Job) {
@@ -217,7 +218,8 @@ pub(crate) fn runs_for_going_back(component: &Component, earlier: &Plan) -> Opti
     if runs == Runs::of(component) { None } else { serde_json::to_string(&runs).ok() }
 }
 
-/// The value of `stackgate.dev/runs` under which what has failed is tried again, if anything has.
+/// Returns the `stackgate.dev/runs` with all failures cleared, so that they are retried. Returns `None`
+/// if nothing failed.
 pub(crate) fn runs_for_retry(component: &Component) -> Option<String> {
     let mut runs = Runs::of(component);
     for run in runs.0.values_mut() {
@@ -226,14 +228,15 @@ pub(crate) fn runs_for_retry(component: &Component) -> Option<String> {
     if runs == Runs::of(component) { None } else { serde_json::to_string(&runs).ok() }
 }
 
-/// What is in the way of starting a Job.
+/// Whether a Job or workload can be created now.
 pub(super) enum Way {
     Clear,
-    /// These go first. If there are none, something has to end by itself.
+    /// These deletions have to happen first. If there are none, something has to finish by itself.
     Blocked(Vec<Action>),
 }
 
-/// Two Jobs of a Component never run at once. One that has begun is left to finish, whatever the plan says now.
+/// Says whether `job` can start. Two Jobs of a Component never run at once, and one that has begun is left to finish
+/// even if the plan has changed.
 pub(super) fn way_for(job: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>) -> Way {
     let observed = resolved.observed;
     let mut blocked = false;
@@ -268,7 +271,7 @@ pub(crate) fn has_begun(job: &LiveChild, component: &Id, observed: &dyn Observed
     has_unseen_pods || pods.iter().any(|(_, pod)| !pod.cannot_start())
 }
 
-/// Creates a Job that is held until its result is recorded.
+/// Creates a Job with the finalizer that keeps it until its result is recorded.
 pub(super) fn start(mut manifest: Manifest, resolved: &ResolvedComponent<'_>) -> Option<Action> {
     let metadata = &mut manifest.body["metadata"];
     metadata["finalizers"] = json!([labels::RUN_FINALIZER]);

@@ -3,7 +3,7 @@
 use super::state::Request;
 use crate::observed::{HelmRelease, ReleaseSnapshot};
 
-/// The revisions of a release, seen from one request.
+/// A release's history, as it relates to one upgrade request.
 pub(super) struct History<'a> {
     release: &'a HelmRelease,
     /// Only revisions with a higher number came after the request.
@@ -47,8 +47,8 @@ impl<'a> History<'a> {
         revision.succeeded() && (!revision.tests_failed || self.release.ignores_test_failures())
     }
 
-    /// Helm marks a revision that was rolled back as `superseded`, just like one that a good upgrade replaced. So
-    /// the answer lies in the next revision or, for the newest, in the result of its tests.
+    /// Whether a revision was rolled back, or may yet be. Helm marks such a revision `superseded`, just like one that a
+    /// good upgrade replaced. So this looks at the next revision or, for the newest, at the result of its tests.
     fn is_undone(&self, index: usize) -> bool {
         match index.checked_sub(1) {
             Some(next) => self.is_rollback(next),
@@ -56,7 +56,8 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Flux records each revision's `action` only from version 2.8. Before that, a rollback has to be inferred.
+    /// Whether a revision is a rollback. Flux records each revision's `action` only from 2.8, so before
+    /// that it is inferred.
     fn is_rollback(&self, index: usize) -> bool {
         let revision = &self.revisions()[index];
         if !revision.action.is_empty() {

@@ -29,12 +29,12 @@ use crate::{
 /// How many releases `status.pending` names.
 const MOST_PENDING: usize = 100;
 
-/// Given in place of a digest to a first install that read the sources before they changed. It equals no digest, so
-/// the release is forced once it is installed.
+/// Recorded in place of a digest on a release whose first install read the sources before they changed. It matches no
+/// digest, so the release is forced to upgrade once it is installed.
 const OUTDATED: &str = "outdated";
 
-/// Combines the digests of the sources, which are `None` where a source is absent. A change to this function forces
-/// every user's releases.
+/// Combines the digests of the sources, which are `None` where a source is absent. Changing this function would force
+/// an upgrade of every user's releases.
 pub fn digest(key: &HashKey, sources: &BTreeMap<Id, Option<String>>) -> String {
     let mut parts: Vec<[&str; 4]> = (sources.iter())
         .map(|(id, content)| [id.kind.name(), &id.namespace, &id.name, content.as_deref().unwrap_or("absent")])
@@ -52,11 +52,11 @@ pub fn debounce(quiet_time: Duration, since_last_change: Duration, since_first_c
 /// How far a digest has reached its targets.
 pub struct ForcedUpgrades<'a> {
     digest: &'a str,
-    /// The digest that was being rolled out until now, if that was another.
+    /// The digest that was being rolled out before, if it differs from `digest`.
     earlier: Option<String>,
     keys: Keys,
     limit: Option<usize>,
-    /// In the order in which they get a place.
+    /// The targeted releases, in the order in which they get a slot of `maxInFlight`.
     targets: Vec<Target>,
 }
 
@@ -74,7 +74,7 @@ struct Target {
 pub struct Patch {
     pub release: Arc<HelmRelease>,
     pub body: Value,
-    /// Whether it asks for an upgrade, or only sets the digest.
+    /// Whether the patch requests an upgrade. If not, it only records the digest.
     pub forces: bool,
 }
 
@@ -158,12 +158,14 @@ impl<'a> ForcedUpgrades<'a> {
                 annotations[key] = request.at.to_string().into();
             }
         }
-        // The version is a precondition: it makes the recorded revision true, and a repeated patch harmless.
+        // The `resourceVersion` is a precondition, so the recorded revision is accurate and a repeated
+        // patch is harmless.
         let body = json!({"metadata": {"resourceVersion": release.resource_version, "annotations": annotations}});
         Patch { release: release.clone(), body, forces: request.is_some() }
     }
 
-    /// How long until the pause after a dropped request ends. An overdue request waits for a place, not for a time.
+    /// Returns the time until the next dropped request is repeated. One that is already due waits for a
+    /// slot, and is ignored.
     pub fn next_attempt(&self) -> Option<Duration> {
         let waits = self.targets.iter().filter_map(|target| match target.state {
             ReleaseState::Dropped { wait, .. } if !wait.is_zero() => Some(wait),
@@ -172,7 +174,7 @@ impl<'a> ForcedUpgrades<'a> {
         waits.min()
     }
 
-    /// `unpatched` holds the cause for each release whose patch has just failed.
+    /// Returns the ConfigDigest's status. `unpatched` holds the cause for each release whose patch has just failed.
     pub fn status(&self, unpatched: &BTreeMap<Id, String>) -> (ConfigDigestStatus, Health) {
         let mut pending = self.pending(unpatched);
         let health = self.health(&pending, unpatched);

@@ -37,7 +37,7 @@ pub(super) struct Request {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub installed: String,
     pub attempt: u32,
-    /// Set on a last attempt, so that a later change of the release can be noticed.
+    /// The release's state at the final attempt, so that a later change of the release can be noticed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_seen: Option<LastSeen>,
 }
@@ -70,16 +70,16 @@ impl Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReleaseState {
-    /// It has been installed or upgraded with the digest.
+    /// The release has been installed or upgraded with the digest.
     Current,
-    /// It lacks the digest, and its install will read the sources anyway.
+    /// The release lacks the digest, but its install will read the sources anyway.
     NotInstalled,
-    /// It lacks the digest. It may still be in flight for an earlier one.
+    /// The release lacks the digest. It may still be in flight for an earlier one.
     Due {
         in_flight: bool,
     },
-    /// It lacks the digest, and Helm is working with sources that it read earlier. A request has to wait, because the
-    /// revision that Helm is making would be mistaken for the answer.
+    /// The release lacks the digest, and Helm is working with sources that it read earlier. A request has to wait,
+    /// because the revision that Helm is making would be mistaken for its result.
     Busy {
         in_flight: bool,
     },
@@ -101,7 +101,7 @@ pub enum ReleaseState {
 }
 
 impl ReleaseState {
-    /// `reported` is whether the ConfigDigest's status counts the release as up to date with this digest.
+    /// Classifies a release. `reported` is whether the ConfigDigest's status counts it as up to date with this digest.
     pub(super) fn of(release: &HelmRelease, keys: &Keys, digest: &str, reported: bool, now: Timestamp) -> Self {
         if release.unreadable.is_some() {
             return Self::Unreadable;
@@ -112,7 +112,7 @@ impl ReleaseState {
             let suspended = release.spec.suspend && outcome != Self::Current;
             return if suspended { Self::Suspended } else { outcome };
         }
-        // Flux gives up on an install that keeps failing until it is forced, so a failed install counts as one.
+        // Flux gives up on a failing install until it is forced, so a failed install counts as installed.
         let installed = !release.status.history.is_empty() || release.has_failed();
         // A new release is usually being installed by the time that we first see it.
         if !installed && (carried.is_none() || !release.is_busy()) {
@@ -122,7 +122,7 @@ impl ReleaseState {
             return Self::Suspended;
         }
         if release.is_busy() {
-            // While Flux retries a failed upgrade, the release keeps its place, so that it tries the new digest first.
+            // While Flux retries a failed upgrade, the release keeps its slot, so that it tries the new digest first.
             return Self::Busy { in_flight: outcome.in_flight() || outcome == Self::Failed };
         }
         Self::Due { in_flight: outcome.in_flight() }
@@ -162,7 +162,7 @@ impl ReleaseState {
         }
         let doublings = request.attempt.saturating_sub(1);
         let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_PAUSE);
-        // A time ahead of our clock must not put the next attempt off for good.
+        // A timestamp that is ahead of our clock must not delay the next attempt for ever.
         let waited = now.duration_since(request.at).unsigned_abs();
         let wait = pause.saturating_sub(waited);
         if wait.is_zero() && request.last_seen == Some(LastSeen::of(release)) {
@@ -171,11 +171,11 @@ impl ReleaseState {
         Self::Dropped { attempt: request.attempt, wait }
     }
 
-    /// Whether it holds one of the places of `maxInFlight`.
+    /// Whether the release counts towards `maxInFlight`.
     pub(super) fn in_flight(self) -> bool {
         match self {
             Self::Due { in_flight } | Self::Busy { in_flight } => in_flight,
-            // Once the pause is over it needs a place again, because it may have been blocked meanwhile.
+            // After the wait it has to get a slot again, because it may have been blocked meanwhile.
             Self::Dropped { wait, .. } => !wait.is_zero(),
             other => matches!(other, Self::Requested | Self::Upgrading),
         }

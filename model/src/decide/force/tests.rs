@@ -47,7 +47,7 @@ fn sources_that_are_never_quiet_still_get_through() {
     assert_eq!([wait(0, 0), wait(1, 30), wait(2, 30), wait(0, 59), wait(0, 60)], [2, 1, 0, 1, 0]);
 }
 
-/// A release at revision 5, changed by words. `asked` is a request for the present digest, made a second ago.
+/// Builds a release at revision 5, modified by `words`. `asked` is a request for the present digest, made a second ago.
 fn release(name: &str, words: &str) -> String {
     let mut annotations = json!({"digest.stackgate.dev/d": "old"});
     let mut status = json!({"history": [{"version": 5, "status": "deployed", "firstDeployed": "May"}]});

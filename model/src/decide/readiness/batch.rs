@@ -57,7 +57,7 @@ fn cron_job_spec(plan: &Plan) -> Option<&CronJobSpec> {
     cron_job.spec.as_ref()
 }
 
-/// The runs of the CronJob's present spec, oldest first. There are none for another kind.
+/// Returns the Jobs of the CronJob's present spec, oldest first. It is empty if the workload is not a CronJob.
 fn present_runs(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Arc<LiveChild>> {
     let Some(metadata) = cron_job_spec(plan).and_then(|spec| spec.job_template.metadata.as_ref()) else {
         return Vec::new();
@@ -69,7 +69,7 @@ fn present_runs(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Arc<LiveCh
     runs
 }
 
-/// The last run of a CronJob's present spec that has ended, if it has failed.
+/// Returns the latest finished Job of the CronJob's present spec, if that Job failed.
 pub(crate) fn failed_run(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Arc<LiveChild>> {
     for run in present_runs(resolved, plan).into_iter().rev() {
         match run.job()?.outcome {

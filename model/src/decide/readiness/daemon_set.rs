@@ -1,4 +1,4 @@
-//! The health of a DaemonSet. A node that is not Ready holds up neither it nor its rollout's verdict.
+//! The health of a DaemonSet. Nodes that are not Ready do not keep it from being Ready.
 
 use super::{Pods, old_pods, rolling};
 use crate::{
@@ -30,7 +30,7 @@ pub(super) fn health(set: &WorkloadStatus, pods: &Pods, observed: &dyn Observed)
         remarks.push(format!("{} not Ready: {}", count(down.len(), "node"), some_of(&down, ", ")));
     }
     if !set.current || !covers_its_nodes || !is_rolled_out {
-        // Kubernetes counts the pod of such a node as unavailable, so it may be what holds the rollout up.
+        // Kubernetes counts a pod on a node that is not Ready as unavailable, so that node may be blocking the rollout.
         let mut health = rolling(set, &working);
         remarks.insert(0, health.message);
         health.message = remarks.join("; ");

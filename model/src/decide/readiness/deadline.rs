@@ -10,8 +10,8 @@ use crate::{
     api::{Health, Phase, Reason},
 };
 
-/// Makes the health of an applied plan `Stalled` if the pods have stood still for too long. Otherwise it returns how
-/// long is left, if the deadline applies. Nothing is remembered: the last progress is read off the objects.
+/// Sets `health` to `Stalled` if the pods have made no progress for too long. Otherwise it returns the time left, if
+/// the deadline applies. The time of the last progress is read from the objects, so nothing is kept in memory.
 pub(crate) fn enforce_deadline(
     resolved: &ResolvedComponent<'_>,
     plan: &Plan,
@@ -25,7 +25,7 @@ pub(crate) fn enforce_deadline(
         return None;
     }
     let pods = live_pods(resolved);
-    // A Job may work for as long as it likes, and a CronJob may be suspended.
+    // The deadline does not apply to a running Job, which may take any time, or to a suspended CronJob.
     let is_working = health.is(Reason::Progressing) && (!pods.is_empty() || workload.stopped);
     if existing.id.kind.runs_to_completion() && is_working {
         return None;

@@ -1,4 +1,4 @@
-//! Whether the Components that one depends on let it start, and let its pods change.
+//! Whether a Component's dependencies allow it to start, and allow its pods to change.
 
 use super::current_health;
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     plan::plan_after,
 };
 
-/// The dependencies that hold back the workload, each with why. Once it exists, none do.
+/// Returns the dependencies that a new workload waits for, each with the reason. An existing workload waits for none.
 pub fn awaited(resolved: &ResolvedComponent<'_>) -> Vec<String> {
     if resolved.workload().is_some() {
         return Vec::new();
@@ -30,7 +30,8 @@ pub fn awaited(resolved: &ResolvedComponent<'_>) -> Vec<String> {
     awaited
 }
 
-/// The Components of `rollAfter` and `inherit` that are not Ready on their present inputs, each with why.
+/// Returns the Components of `rollAfter` and `inherit` that are not Ready on their present inputs, each
+/// with the reason.
 pub(crate) fn rolls_after(resolved: &ResolvedComponent<'_>) -> Vec<String> {
     let mut awaited = Vec::new();
     for name in resolved.rolls_after() {
@@ -40,12 +41,12 @@ pub(crate) fn rolls_after(resolved: &ResolvedComponent<'_>) -> Vec<String> {
         };
         let other = ResolvedComponent::new(&sibling, resolved.observed);
         let health = current_health(&other);
-        // One that is disabled runs no hooks, so it has proved nothing of its present inputs.
+        // A disabled Component runs no hooks, so its being Ready does not show that its present inputs work.
         if health.phase != Phase::Ready || health.is(Reason::Disabled) {
             awaited.push(format!("{name} ({})", health.reason));
             continue;
         }
-        // Its pods may also follow a third Component, whose generation its status does not name.
+        // The sibling's pods may also depend on a third Component, whose generation its status does not record.
         let reported = sibling.status.as_ref().and_then(|status| status.pod_hash.clone());
         if plan_after(None, &other).ok().map(|plan| plan.pod_hash()) != reported {
             awaited.push(format!("{name} ({})", Reason::Progressing.as_str()));

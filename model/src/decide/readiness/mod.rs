@@ -32,7 +32,7 @@ pub const PROGRESSING: &str = Reason::Progressing.as_str();
 
 type Pods = [(Id, Arc<Pod>)];
 
-/// Why there is no plan.
+/// Returns the health of a Component that has no plan because of these problems.
 pub fn unplanned(problems: &Problems) -> Health {
     let message = some_of(problems.obstacles(), "; ");
     let has = |cause| problems.iter().any(|problem| problem.cause == cause);
@@ -49,10 +49,10 @@ pub fn unplanned(problems: &Problems) -> Health {
     }
 }
 
-/// Why there is no plan, and what that means for the children that an earlier plan has left.
+/// Like [`unplanned`], and adds to the message what happens to the children of an earlier plan.
 pub(super) fn unplanned_with_children(resolved: &ResolvedComponent<'_>, problems: &Problems) -> Health {
     let mut health = unplanned(problems);
-    // Only retained children outlive an earlier Component of this name.
+    // An owned child shows that this Component has run, since only retained ones outlive an earlier one of its name.
     let has_run = resolved.observed.children(&resolved.id).iter().any(|child| child.owned_by_component);
     if resolved.workload().is_some() {
         health.message +=
@@ -70,7 +70,7 @@ pub fn applied(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Health {
     let mut children: Vec<_> = plan.children.iter().filter_map(|child| observed.existing(&child.id)).collect();
     // A Job that has finished may be cleaned up at any time.
     children.retain(|child| child.id.kind != Kind::Job);
-    // Resources are judged apart, since some of them wait for this.
+    // Resources are judged separately, since some of them wait for this result.
     children.retain(|child| !child.id.kind.is_custom());
     if let Some(terminating) = children.iter().find(|child| child.terminating) {
         return Reason::Progressing.reconciling(held(&terminating.id, &terminating.finalizers));
@@ -189,7 +189,7 @@ fn rolling(workload: &WorkloadStatus, pods: &Pods) -> Health {
     health
 }
 
-/// Why the newest of the pods that are stuck is so, in Kubernetes' own words.
+/// Returns Kubernetes' own reason and message for the newest pod that is stuck.
 fn newest_stuck(pods: &Pods) -> Option<Health> {
     let stuck = pods.iter().filter(|(_, pod)| !pod.terminating).filter_map(|(id, pod)| {
         let replica = pod.ours.as_ref()?;
@@ -204,14 +204,15 @@ fn has_ready_endpoint(resolved: &ResolvedComponent<'_>) -> bool {
     slices.iter().any(|id| matches!(resolved.observed.get(id), Some(CachedObject::Endpoints { ready: true, .. })))
 }
 
-/// A child whose own controller says that it is not ready, as cert-manager does of a Certificate with no issuer.
+/// Reports a child whose own controller says that it is not ready, as cert-manager does of a
+/// Certificate with no issuer.
 fn not_ready(child: &LiveChild) -> Option<Health> {
     let State::NotReady(why) = &child.state else { return None };
     let reason = if child.id.kind == Kind::Certificate { Reason::CertificateNotReady } else { Reason::Progressing };
     Some(reason.reconciling(format!("{} is not ready ({}): {}", child.id, why.reason, why.message)))
 }
 
-/// Pods run on while their volume grows, or fails to, so that is worth a remark and no more.
+/// Returns a remark about a claim that has not grown to its size yet. Pods keep running, so it does not affect Ready.
 fn growing(child: &LiveChild) -> Option<String> {
     let State::Claim(claim) = &child.state else { return None };
     let capacity = claim.capacity.as_ref()?;
@@ -221,7 +222,7 @@ fn growing(child: &LiveChild) -> Option<String> {
     Some(format!("{} has {capacity}, and has not grown to {} yet", child.id, claim.size))
 }
 
-/// Says that an object is awaited, and by which finalizers it is held.
+/// Returns the message for waiting on an object's deletion, with the finalizers that hold it.
 pub fn held(id: &Id, finalizers: &[String]) -> String {
     if finalizers.is_empty() {
         return format!("waits for {id} to go");
@@ -229,7 +230,7 @@ pub fn held(id: &Id, finalizers: &[String]) -> String {
     format!("waits for {id} to go, held by the finalizer {}", finalizers.join(", "))
 }
 
-/// Says that pods are awaited. Those with finalizers come first, as they may never go by themselves.
+/// Returns the message for waiting on these pods' deletion. Those with finalizers come first, as they may be stuck.
 pub fn lingering(pods: &[(Id, Arc<Pod>)]) -> String {
     let mut pods: Vec<_> =
         pods.iter().map(|(id, pod)| (id, pod.ours.as_ref().map_or(&[][..], |pod| &pod.finalizers))).collect();
@@ -237,7 +238,7 @@ pub fn lingering(pods: &[(Id, Arc<Pod>)]) -> String {
     some_of(pods.into_iter().map(|(id, finalizers)| held(id, finalizers)), "; ")
 }
 
-/// A status with all but its conditions.
+/// Returns the Component's status without its conditions.
 pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     let existing = resolved.workload();
     let workload = existing.as_deref().and_then(LiveChild::workload);
@@ -255,7 +256,7 @@ pub fn base_status(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     }
 }
 
-/// The status of a Component whose present plan is not applied. Its pods still run the version of the last that was.
+/// Returns the status of a Component whose present plan is not applied. Its pods still run the last applied version.
 pub(super) fn status_of_last_plan(resolved: &ResolvedComponent<'_>) -> ComponentStatus {
     let mut status = base_status(resolved);
     if resolved.workload().is_some() {

@@ -22,7 +22,7 @@ fn child(kind: &str, name: &str, mut object: Value) -> String {
     object.to_string()
 }
 
-/// A Deployment that wants one pod, and has so many in all, updated and available.
+/// A Deployment that wants one pod, with these counts in its status.
 fn deployment([total, updated, available]: [i32; 3], conditions: &Value) -> String {
     let status = json!({"replicas": total, "updatedReplicas": updated, "availableReplicas": available, "conditions": conditions});
     child("Deployment", "web", json!({"status": status}))

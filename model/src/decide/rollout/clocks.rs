@@ -10,10 +10,10 @@ use crate::{Id, api::Step};
 /// leader gives each Component the whole timeout again.
 #[derive(Debug, Default)]
 pub struct Clocks {
-    /// The revision and the attempt that they are for.
+    /// The revision and the attempt that the clocks belong to.
     rollout: (i64, u32),
     spent: BTreeMap<(Id, Step), Duration>,
-    /// Those that have run since `last_round`.
+    /// The clocks that have been running since `last_round`.
     running: Vec<(Id, Step)>,
     last_round: Timestamp,
 }

@@ -30,7 +30,7 @@ pub(super) struct Cluster<'a> {
     target: i64,
     observed: &'a dyn Observed,
     key: &'a HashKey,
-    /// In the order of their waves.
+    /// The Components of the rollout, in the order of their waves.
     pub members: Vec<Member>,
     /// Each member as it was read, so that its patch fails if it has changed since.
     components: BTreeMap<Id, Arc<Component>>,
@@ -115,8 +115,8 @@ impl<'a> Cluster<'a> {
             ..Turn::default()
         };
         if revision == self.target {
-            // A new Component starts on the target only once its wave is done. Any other of the present wave has been
-            // moved, and has lost its turn to `kubectl replace`. It still has to prove the revision.
+            // A new Component starts on the target only once its wave is done. So any other one in the present wave was
+            // moved, and `kubectl replace` has dropped its turn. It still has to become Ready on the revision.
             let created = component.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
             let is_new = rollout.soaking_since.is_some_and(|since| created >= Some(since.as_second()));
             turn.step = if turn.wave == rollout.wave && !is_new { Step::Trying } else { Step::Passed };
@@ -163,7 +163,8 @@ impl<'a> Cluster<'a> {
         if self.owner.kind == Kind::Template { Kind::VersionSet } else { Kind::Template }
     }
 
-    /// Whether the rollout of the Component's other input has moved it, and waits for it to be Ready.
+    /// Whether another rollout has moved the Component and waits for it to be Ready: that of its VersionSet if this is
+    /// its Template's, or the reverse.
     fn is_in_other_rollout(&self, component: &Component) -> bool {
         let kind = self.other_kind();
         let written = component.annotation(Turn::key(kind)).and_then(|json| serde_json::from_str::<Turn>(json).ok());
@@ -190,7 +191,8 @@ impl<'a> Cluster<'a> {
         ResolvedComponent::new(&self.components[&member.id], self.observed).on_revision(self.owner, revision)
     }
 
-    /// A hash of all that can break a Component and is not this rollout's doing.
+    /// Returns a hash of the Component's inputs other than this rollout. If it changes, a failure is
+    /// not blamed on the rollout.
     fn other_inputs(&self, resolved: &ResolvedComponent<'_>) -> String {
         let stack = resolved.stack.as_ref().map(|stack| &stack.spec);
         let revision = resolved.revision_of(self.other_kind()).and_then(|revision| revision.number);
@@ -215,7 +217,8 @@ impl<'a> Cluster<'a> {
             turn.signature = self.signature(self.owner.kind, &member.id, &turn);
             let mut annotations = json!({Turn::key(self.owner.kind): serde_json::to_string(&turn).ok()});
 
-            // The record of Jobs changes in the same write, so that no reconcile sees one without the other.
+            // `stackgate.dev/runs` changes in the same write as the turn, so that no reconcile sees one
+            // without the other.
             let component = resolved.component;
             let runs = match change {
                 Move::Try if turn.first => runs_for_retry(component),
@@ -259,7 +262,7 @@ impl Fleet for Cluster<'_> {
         if member.standing != Standing::Unreported
             && let Some(health) = Health::of(resolved.component.conditions())
         {
-            // After a resume the status may still tell of the last attempt, so only the record of a Job is believed.
+            // After a resume the status may still describe the previous attempt, so only a recorded Job failure counts.
             trial.has_failed =
                 health.phase == Phase::Stalled && (member.turn.attempt == 0 || has_failed_job(&resolved));
             trial.why = format!("{}: {}", health.reason, health.message);
@@ -273,13 +276,13 @@ impl Fleet for Cluster<'_> {
             return WayBack::Blocked(format!("revision {from} is below rollout.minRevision"));
         }
         let present = self.on(member, self.target);
-        // A Component that was Ready when it moved had run all the Jobs of what it ran.
+        // A Component that was Ready when it moved had already run all the Jobs of its earlier revision.
         let had_run_jobs = member.turn.step != Step::Passed && !self.has_other_inputs(member, &present);
         going_back::way(&present, &self.on(member, from), had_run_jobs)
     }
 }
 
-/// Whether the Component's status says that it runs no pods that could prove a revision.
+/// Whether the Component's status says that it runs no pods, so that it cannot show whether a revision works.
 pub(super) fn is_idle(component: &Component) -> bool {
     let idle = [Reason::Disabled, Reason::ScaledToZero, Reason::NoNodes, Reason::Scheduled].map(Reason::as_str);
     let mut holding = component.conditions().iter().filter(|condition| condition.status == "True");

@@ -18,8 +18,8 @@ use crate::{
     wording::{clip, some_of},
 };
 
-/// `present` and `earlier` are one Component on two revisions. `had_run_jobs` says that the Jobs and hooks of
-/// `earlier` had all succeeded before it was moved, so that they need not run again.
+/// Says whether a Component can be rolled back from `present` to `earlier`. `had_run_jobs` means that all Jobs and
+/// hooks of `earlier` had succeeded before it was moved, so that they need not run again.
 pub(super) fn way(present: &ResolvedComponent<'_>, earlier: &ResolvedComponent<'_>, had_run_jobs: bool) -> WayBack {
     let observed = present.observed;
     let children = observed.children(&present.id);
@@ -60,7 +60,7 @@ fn loss_of_data(component: &Component, children: &[Arc<LiveChild>], earlier: &Pl
     None
 }
 
-/// `will_be_retained` is none if the earlier plan does not have the object.
+/// Says how a rollback would endanger an object. `will_be_retained` is `None` if the earlier plan does not have it.
 fn loss(object: &impl Display, is_retained: bool, will_be_retained: Option<bool>) -> Option<String> {
     match (is_retained, will_be_retained) {
         (false, None) => Some(format!("going back would delete {object}")),

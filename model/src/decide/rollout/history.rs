@@ -1,4 +1,4 @@
-//! Making a revision for each content, and deleting the old ones.
+//! Creates a revision for each `spec` of a Template or VersionSet, and deletes old revisions.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -13,7 +13,7 @@ use crate::{
     syntax,
 };
 
-/// So many of the latest revisions are kept, besides those in use.
+/// This many of the latest revisions are kept, besides those in use.
 const KEPT: usize = 10;
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ pub enum RevisionWrite {
 /// The writes that bring the revisions of a valid Template or VersionSet up to date.
 pub fn revision_writes(object: &CachedObject, observed: &dyn Observed) -> Vec<RevisionWrite> {
     let Some(owner) = object.revisioned() else { return Vec::new() };
-    // The garbage collector deletes every revision before it lets such an owner go.
+    // In a foreground deletion the garbage collector deletes every revision first, so none must be recreated.
     if owner.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "foregroundDeletion") {
         return Vec::new();
     }
@@ -62,14 +62,14 @@ pub fn revision_writes(object: &CachedObject, observed: &dyn Observed) -> Vec<Re
     writes
 }
 
-/// The numbers of those of the earlier revisions that are neither recent nor in use.
+/// Returns the numbers of the earlier revisions that are neither recent nor in use.
 fn expired(
     owner: Revisioned<'_>,
     earlier: &[Arc<StoredRevision>],
     newest: i64,
     observed: &dyn Observed,
 ) -> BTreeSet<i64> {
-    // After a restore, the Components that use them may be yet to come. So none expires until the next edit.
+    // After a restore, the Components that use old revisions may not be back yet. So none expires until the next edit.
     let Some(state) = owner.state() else { return BTreeSet::new() };
     if owner.metadata.uid.as_ref() != Some(&state.uid) || (state.restored && owner.is_recorded()) {
         return BTreeSet::new();
@@ -83,7 +83,8 @@ fn expired(
     }
     for component in observed.components(&Query::Referring(owner.id())) {
         let Some(pin) = pin(&component, owner.kind) else { continue };
-        // A pin below `minRevision` keeps its revision too, so that lowering that mends the Component.
+        // A pin below `minRevision` keeps its revision too, so that lowering `minRevision` makes the
+        // Component valid again.
         if let Ok(number) = pinned(pin, Revisioned { strategy: None, ..owner }, newest, observed) {
             expired.remove(&number);
         }

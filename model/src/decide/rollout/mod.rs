@@ -51,7 +51,7 @@ pub struct Decision {
     pub patch: Option<Value>,
     /// A merge patch for each Component whose turn changes. Each fails if that Component has changed meanwhile.
     pub turns: Vec<(Id, Value)>,
-    /// What the conditions say in place of `Valid`.
+    /// The health to report in place of `Valid`, while a rollout is unfinished.
     pub health: Option<Health>,
     /// When to look again although nothing has changed.
     pub after: Option<Duration>,
@@ -79,7 +79,7 @@ impl Decision {
     }
 }
 
-/// Whether a rollout has moved the Component between these two readings of it.
+/// Whether a rollout has changed the Component's turn between these two versions of it.
 pub fn has_moved(earlier: &Component, later: &Component) -> bool {
     let keys = [labels::TEMPLATE_ROLLOUT, labels::VERSION_SET_ROLLOUT];
     keys.iter().any(|key| earlier.annotation(key) != later.annotation(key))

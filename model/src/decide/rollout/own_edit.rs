@@ -7,8 +7,8 @@ use crate::{
     plan::plan_after, resolved::revision::pin,
 };
 
-/// The Component on the revisions that it runs. If it does not fit those and would fit the newest, it gets that at
-/// once, unless that revision is paused or has failed.
+/// Resolves a Component to the revisions that it runs. If it is invalid on those and valid on the newest, it gets the
+/// newest at once, unless that rollout is paused or has failed.
 pub fn resolve<'a>(component: &'a Component, observed: &'a dyn Observed) -> ResolvedComponent<'a> {
     let resolved = ResolvedComponent::new(component, observed);
     match on_the_newest_if_needed(&resolved) {
@@ -17,14 +17,15 @@ pub fn resolve<'a>(component: &'a Component, observed: &'a dyn Observed) -> Reso
     }
 }
 
-/// What admission adds for a Component that waits on an earlier revision: why an edit that would fit the newest is
-/// refused all the same, that it leaves its wave for that, or else that the edit will not fit the newest.
+/// Returns what admission says to an edit of a Component that still waits on an earlier revision. An edit that fits
+/// only the newest revision gets a notice that the Component leaves its wave, or is refused if that rollout is paused
+/// or has failed. An edit that will not fit the newest revision is reported too.
 pub(crate) fn held_back(resolved: &ResolvedComponent<'_>) -> Option<Problem> {
     let is_staged = |compiled: Arc<CompiledTemplate>| Revisioned::from(&compiled.template).is_staged();
     if !resolved.observed.template(&resolved.component.spec.template).is_some_and(is_staged) {
         return None;
     }
-    // `resolved` may be on the newest revision already, for the very edit that is judged here.
+    // `resolved` may already be on the newest revision because of this edit, so the Component is resolved again.
     let running = ResolvedComponent::new(resolved.component, resolved.observed);
     match on_the_newest_if_needed(&running) {
         Some((_, Some(obstacle))) => Some(Problem::new(Cause::Invalid, "spec.template", obstacle)),
@@ -55,7 +56,8 @@ fn awaited_revision(resolved: &ResolvedComponent<'_>) -> Option<(Arc<CompiledTem
     Some((resolved.observed.template(&resolved.component.spec.template)?, running.newest))
 }
 
-/// Also returns what keeps the Component from taking that revision, if anything does.
+/// Resolves the Component to the newest revision, if it is valid only on that. Also returns what keeps it from taking
+/// that revision, if anything does.
 fn on_the_newest_if_needed<'a>(resolved: &ResolvedComponent<'a>) -> Option<(ResolvedComponent<'a>, Option<String>)> {
     let component = resolved.component;
     let (stored, number) = awaited_revision(resolved)?;

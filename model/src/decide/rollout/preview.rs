@@ -1,4 +1,4 @@
-//! What admission tells of the rollout that an edit would start.
+//! The preview that admission gives of the rollout that an edit would start.
 
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ pub(crate) struct Preview {
 struct WaveSize {
     members: usize,
     changing: usize,
-    /// Those of the changing that are Ready with pods now, or that the last rollout has left failed.
+    /// How many of the changing Components are Ready with pods now, or were left failed by the last rollout.
     proving: usize,
 }
 

@@ -1,4 +1,4 @@
-//! What statuses say of a rollout.
+//! How a rollout is reported in the status of Templates, VersionSets and Components.
 
 use super::schedule::{Activity, Member, Rules, Standing};
 use crate::{
@@ -44,7 +44,7 @@ pub(super) fn health(
     })
 }
 
-/// Further sentences for the end of a message, each with the full stop before it.
+/// Returns sentences to append to a message, each preceded by a full stop.
 fn remarks(rollout: &Rollout, members: &[Member]) -> String {
     let mut sentences = vec![String::new()];
     if rollout.restored {
@@ -75,7 +75,7 @@ pub(super) fn progress(rules: &Rules, rollout: &Rollout, members: &[Member], fai
     }
     let wave = Some(rollout.waves[rollout.wave].clone());
     let updated = waves.iter().map(|wave| wave.updated).sum();
-    // The last wave is not in the `spec`, and is worth showing only if it has anyone.
+    // The last wave is not in the `spec`, so it is shown only if it has Components.
     waves.pop_if(|rest| rest.total == 0);
     RolloutStatus { wave, updated, waves, ..finished(members.len(), failed) }
 }

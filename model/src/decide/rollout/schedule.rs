@@ -12,7 +12,7 @@ use crate::{
     wording::{clip, some_of},
 };
 
-/// One round moves at most so many, so that a failure among them is seen before the next are written.
+/// One round moves at most this many Components, so that a failure among them is seen before more are moved.
 const MOST_MOVES: usize = 256;
 
 /// `spec.rollout`, with its defaults.
@@ -34,7 +34,7 @@ impl Rules {
     pub fn of(owner: Revisioned<'_>, target: i64, rollout: &Rollout) -> Self {
         let default = RolloutStrategy::default();
         let strategy = owner.strategy.unwrap_or(&default);
-        // A wave that is gone from the `spec` may only have been renamed, and that must not open its gate.
+        // A wave that is gone from the `spec` may only have been renamed, and that must not skip its approval.
         let has_new_gate = strategy.waves.iter().any(|wave| wave.approve && !rollout.waves.contains(&wave.name));
         let needs_approval = |name: &String| match strategy.waves.iter().find(|wave| wave.name == *name) {
             Some(wave) => wave.approve,
@@ -53,15 +53,15 @@ impl Rules {
     }
 }
 
-/// A Component in a rollout, with what is cheap to know of it.
+/// A Component in a rollout, with what can be known of it without planning it.
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     pub id: Id,
     pub turn: Turn,
-    /// Whether the Component has this turn already. If not, it is the one that it is about to get.
+    /// Whether `turn` is already written on the Component. If not, it is about to be.
     pub is_enrolled: bool,
     pub standing: Standing,
-    /// Its `rollAfter`.
+    /// The Components in its `rollAfter`.
     pub rolls_after: Vec<Id>,
 }
 
@@ -71,25 +71,25 @@ pub(super) enum Standing {
     Ready {
         since: Timestamp,
     },
-    /// It runs no pods, or is skipped.
+    /// The Component runs no pods, or is skipped.
     Idle,
     /// The status is for another revision or an earlier `spec`.
     Unreported,
-    /// It waits for its turn, but its status is for the newest revision.
+    /// The Component waits for its turn, but its status is for the newest revision.
     Ahead,
-    /// It is on its way, and nothing is known to be wrong.
+    /// The Component is still rolling out, and nothing is known to be wrong.
     Changing,
     Down,
-    /// It is in flight in the rollout of its other input.
+    /// The Component is in flight in another rollout: its VersionSet's if this is its Template's, or the reverse.
     Busy,
     /// The revision that it runs is gone, so its status says nothing of its pods.
     Stranded,
 }
 
-/// What takes a plan to know, and so is asked only about the few for whom it matters.
+/// The questions that need a plan to answer. Planning is costly, so they are asked only where the answer matters.
 pub(super) trait Fleet {
     fn effect(&self, member: &Member) -> Effect;
-    /// How it goes for one that has been moved and is not Ready.
+    /// Returns the state of a Component that has been moved and is not Ready.
     fn trial(&self, member: &Member) -> Trial;
     fn way_back(&self, member: &Member) -> WayBack;
 }
@@ -99,18 +99,18 @@ pub(super) trait Fleet {
 pub(super) enum Effect {
     Nothing,
     Change,
-    /// Its own edit fits no other.
+    /// The Component's own edit is valid only on the newest revision.
     Needed,
-    /// Its own edit has made it unfit for the newest, which is not the revision's fault.
+    /// The Component's own edit has made it invalid on the newest revision, which is not the revision's fault.
     Unfit,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Trial {
     pub is_in_hook: bool,
-    /// Whether waiting longer cannot help.
+    /// Whether the Component has failed for good, so that waiting longer cannot help.
     pub has_failed: bool,
-    /// Whether another of its inputs has changed since it was moved.
+    /// Whether another of its inputs has changed since it was moved, so that a failure is not blamed on the rollout.
     pub is_excused: bool,
     /// The reason and the message of its status.
     pub why: String,
@@ -127,11 +127,11 @@ pub(super) enum WayBack {
 /// A change of a Component's turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Move {
-    /// Fixes its wave.
+    /// Writes the Component's first turn, which fixes its wave.
     Enrol,
-    /// Moves it, and it takes a place.
+    /// Moves the Component to the new revision, where it counts towards `maxInFlight` until it is Ready.
     Try,
-    /// Moves it, or lets it stay moved, and it takes no place.
+    /// Moves the Component, or leaves it moved, without counting it towards `maxInFlight`.
     Pass,
     Fail,
     GoBack,
@@ -152,7 +152,7 @@ pub(super) enum Activity {
 
 #[derive(Debug)]
 pub(super) struct Outcome {
-    /// Each with the index of its member.
+    /// The moves to make, each with the index of its member.
     pub moves: Vec<(usize, Move)>,
     pub activity: Activity,
     /// How many Components have failed, if this round has counted them.
@@ -165,7 +165,7 @@ impl Member {
         matches!(self.standing, Standing::Ready { .. } | Standing::Idle)
     }
 
-    /// Whether it has been moved, and the rollout has waited for it in vain so far.
+    /// Whether the Component has been moved, and has not become Ready since.
     pub fn is_unproven(&self) -> bool {
         matches!(self.turn.step, Step::Trying | Step::Failed) && !self.is_fine()
     }
@@ -179,7 +179,7 @@ impl Member {
         self.turn.first || (self.turn.step != Step::Waiting && self.is_unproven())
     }
 
-    /// Its turn once this move is made.
+    /// Returns the Component's turn as it is after this move.
     pub fn turn_after(&self, change: &Move, rules: &Rules, rollout: &Rollout) -> Turn {
         let turn = self.turn.clone();
         let moved = Turn { revision: rules.target, attempt: rollout.attempt, stays: None, ..turn.clone() };
@@ -197,7 +197,7 @@ impl Member {
     }
 }
 
-/// `members` are in the order of their waves. `rollout` is brought up to date.
+/// Decides one round of moves, and updates `rollout`. `members` must be in the order of their waves.
 pub(super) fn next(
     rules: &Rules,
     rollout: &mut Rollout,
@@ -231,7 +231,7 @@ struct Round<'a> {
     clocks: &'a mut Clocks,
     now: Timestamp,
     moves: Vec<(usize, Move)>,
-    /// The members in `moves`.
+    /// The indexes of the members that already have a move in this round.
     decided: BTreeSet<usize>,
     failed: Option<usize>,
     after: Option<Duration>,
@@ -254,7 +254,7 @@ impl Round<'_> {
         }
     }
 
-    /// Does nothing if the round is full, or has decided on this member already.
+    /// Records a move, unless the round is full or already has a move for this member.
     fn make(&mut self, index: usize, change: Move) {
         if self.is_open_for(index) {
             self.decided.insert(index);
@@ -277,7 +277,7 @@ impl Round<'_> {
         true
     }
 
-    /// A Component whose own edit fits only the newest revision has taken that by itself. Its turn catches up.
+    /// Updates the turn of each Component that took the newest revision by itself, because its own edit fits no other.
     fn follow_own_edits(&mut self) {
         for (index, member) in self.members.iter().enumerate() {
             if member.standing == Standing::Ahead && self.fleet.effect(member) == Effect::Needed {
@@ -323,7 +323,7 @@ impl Round<'_> {
                 failures.push(failure);
                 continue;
             }
-            // It keeps its place until its turn says that it is done, since that write may fail.
+            // The member counts as in flight until its new turn is stored, since that write may fail.
             in_flight.insert(index);
             if trial.is_excused {
                 self.make(index, Move::Pass);
@@ -341,7 +341,8 @@ impl Round<'_> {
         let mut last_waiting = None;
         for (index, member) in self.members.iter().enumerate() {
             let is_waiting = member.is_waiting(self.rollout);
-            // One that takes no place is still seen to arrive, so that a finished rollout has reached everyone.
+            // The rollout also waits for a passed member to report the revision, so that "finished"
+            // means it reached all.
             let is_arriving = member.turn.step == Step::Passed
                 && member.standing == Standing::Unreported
                 && self.has_time(member, Step::Passed);
@@ -375,7 +376,8 @@ impl Round<'_> {
         Activity::Moving
     }
 
-    /// Returns the end of the present wave's soak, if that is yet to come. A wave that proves nothing has none.
+    /// Returns when the present wave's soak ends, if that is in the future. A wave in which no
+    /// Component was tried has no soak.
     fn soak(&mut self) -> Option<Timestamp> {
         let wave = self.members.iter().filter(|member| member.turn.wave == self.rollout.wave);
         let ready_since = |member: &Member| match (member.turn.step, member.standing) {
@@ -398,7 +400,7 @@ impl Round<'_> {
         wave < self.rollout.approved || self.rules.approve.get(wave) != Some(&true)
     }
 
-    /// Moves those whose turn it is, as far as there are places.
+    /// Moves the members whose turn it is, as far as `maxInFlight` allows.
     fn move_waiting(&mut self, in_flight: &BTreeSet<usize>) {
         let members = self.members;
         let wave = self.rollout.wave;
@@ -406,7 +408,7 @@ impl Round<'_> {
         let is_pending = |index: &usize| members[*index].is_waiting(self.rollout) || in_flight.contains(index);
         let mut due: Vec<usize> = (0..members.len()).filter(is_pending).collect();
 
-        // What an earlier attempt has left failed is mended before anyone else is put at risk.
+        // The Components that an earlier attempt left failed go first, before any healthy one is put at risk.
         let is_repair =
             |index: &usize| members[*index].turn.first || (members[*index].is_unproven() && !in_flight.contains(index));
         let repairs_first = due.iter().any(is_repair);
@@ -429,7 +431,7 @@ impl Round<'_> {
                 Standing::Ready { .. } if self.fleet.effect(member) == Effect::Change => Move::Try,
                 Standing::Ready { .. } if self.reruns_a_trial(member) => Move::Try,
                 Standing::Stranded => Move::Try,
-                // It can prove something once it is Ready again, which is worth waiting for.
+                // Once the Component is Ready again it can test the revision, so the rollout waits for that.
                 Standing::Unreported | Standing::Ahead if self.has_time(member, Step::Waiting) => continue,
                 Standing::Changing if member.turn.was_ready && self.has_time(member, Step::Waiting) => continue,
                 _ => Move::Pass,
@@ -442,12 +444,13 @@ impl Round<'_> {
         }
     }
 
-    /// Whether the member runs a superseded revision. If the newest does the same to it, that is still unproven.
+    /// Whether the member runs a superseded revision. That never proved itself, so the newest has to be tried on this
+    /// member even if it changes nothing.
     fn reruns_a_trial(&self, member: &Member) -> bool {
         member.turn.revision > self.rollout.stable
     }
 
-    /// Fixes the wave of those who have no turn yet. One whose children would not change is moved right away.
+    /// Fixes the wave of each member that has no turn yet. One whose children would not change is moved right away.
     fn enrol(&mut self) {
         let is_going_on = !self.rules.paused && !self.rollout.is_stopped();
         for (index, member) in self.members.iter().enumerate() {
@@ -475,7 +478,7 @@ impl Round<'_> {
                 WayBack::Later => waits_for_a_job = true,
             }
         }
-        // Going back takes a moment. A Job may take long, and the failure has to be reported meanwhile.
+        // A rollback is quick, but a Job may take long. So the rollout reports its failure while it waits for one.
         self.after_the_halt().unwrap_or(if waits_for_a_job { Activity::Halted } else { Activity::GoingBack })
     }
 

@@ -33,7 +33,7 @@ pub(super) fn advance(owner: Revisioned<'_>, observed: &dyn Observed) -> Rollout
     let Some(rollout) = &mut state.rollout else { return state };
 
     if state.uid != last.uid {
-        // The Components come back one by one, and none is Ready at first, so they would all move without proof.
+        // Restored Components come back one by one and none is Ready at first, so they would all be moved untested.
         rollout.restored = true;
     } else if state.resumed.is_some() && state.resumed != last.resumed {
         resume(rollout);
@@ -43,7 +43,7 @@ pub(super) fn advance(owner: Revisioned<'_>, observed: &dyn Observed) -> Rollout
     state
 }
 
-/// A newer revision supersedes the rollout of the last, whose Components stay where they are until their turn.
+/// Starts the rollout of a new revision. It supersedes an unfinished one, whose Components stay put until their turn.
 fn start(owner: Revisioned<'_>, last: &RolloutState) -> Rollout {
     let mut rollout = Rollout { stable: last.revision, waves: owner.wave_names(), ..Rollout::default() };
     if let Some(superseded) = &last.rollout {

@@ -20,7 +20,7 @@ impl Superseded {
         old.metadata.uid == new.metadata.uid && old.history.hash != new.history.hash
     }
 
-    /// Edits that come faster than the controller can work must not fill the memory, so only the last few are kept.
+    /// Remembers a replaced object. Only the last few are kept, so that rapid edits cannot fill the memory.
     pub fn push(&mut self, old: CachedObject) {
         if self.objects.len() == MOST_SUPERSEDED {
             self.objects.remove(0);
@@ -28,7 +28,7 @@ impl Superseded {
         self.objects.push(old);
     }
 
-    /// Those that came before `present` and that no round has seen, oldest first.
+    /// Removes and returns the objects that are older than `present` and that no round has seen, oldest first.
     pub fn take(&mut self, present: &CachedObject) -> Vec<CachedObject> {
         let generation = |object: &CachedObject| object.revisioned().and_then(|owner| owner.metadata.generation);
         let present = generation(present).unwrap_or_default();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const SEEDS: u64 = 48;
-/// Every simulation ends long before so many steps.
+/// Every simulation ends long before this many steps.
 const MOST_STEPS: usize = 5000;
 const TIMEOUT: i64 = 600;
 
@@ -179,7 +179,7 @@ impl Simulation {
         self.store_app(index);
     }
 
-    /// Plays one round of the Template's controller, of whose turns only so many are written.
+    /// Plays one round of the Template's controller, and writes only `writes` of the turns that it decides.
     fn reconcile(&mut self, writes: usize) {
         let object = self.cluster.get(&Kind::Template.named("t")).unwrap();
         for write in revision_writes(&object, &self.cluster) {
@@ -280,7 +280,7 @@ impl Simulation {
             if self.says(Reason::RolloutPaused) {
                 self.resume();
             }
-            // A leader that keeps dying never times anyone out, so this one lives long enough.
+            // The timeout restarts with each new leader, so restarts have to be rare here.
             if self.rng.u8(..10) == 0 {
                 self.step();
             }

@@ -1,4 +1,4 @@
-//! Whom a change wakes because of revisions and rollouts.
+//! Which objects have to be reconciled after a change, because of revisions and rollouts.
 
 use crate::{
     CachedObject, Id, Kind, Observed,
@@ -31,7 +31,8 @@ fn waiting_for(component: &Component, is_edit: bool, observed: &dyn Observed) ->
     owners
 }
 
-/// The owner of a revision that has come or gone, and the Components that may have lacked it or lack it now.
+/// Returns the owner of a revision that was created or deleted, and the Components that waited for it
+/// or were running it.
 fn readers_of(revision: &StoredRevision, change: &Change<'_>, observed: &dyn Observed) -> Vec<Id> {
     let is_concerned = |component: &Component| match (change.old, change.new) {
         (None, _) => Health::of(component.conditions())
@@ -45,8 +46,8 @@ fn readers_of(revision: &StoredRevision, change: &Change<'_>, observed: &dyn Obs
     woken
 }
 
-/// Whether a new state changes which revision a Component runs, although its turn is the same. That is not so for the
-/// usual write, which only records the number that the Components have already worked out.
+/// Whether a new rollout state changes which revision a Component runs, although its turn is the same. The usual write
+/// does not, since it only records the number that the Components have already worked out.
 fn renumbers(change: &Change<'_>) -> bool {
     let revisioned = |object| CachedObject::revisioned(object);
     let Some((old, new)) = change.old.and_then(revisioned).zip(change.new.and_then(revisioned)) else { return false };
