@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::{COULD_NOT_RUN, causes, is_closed_pipe, print};
 
-/// What a shell reports for a program that its closed pipe ended.
+/// The exit status that a shell reports for a program killed by SIGPIPE.
 const PIPE_CLOSED: u8 = 141;
 /// Each thread costs memory, and a large node would give an idle server a hundred of them.
 const MOST_THREADS: usize = 4;
@@ -69,7 +69,7 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(is_closed_pipe) {
             return ExitCode::from(PIPE_CLOSED);
         }
-        // With stderr closed there is nowhere left to complain.
+        // If stderr is closed, there is nowhere left to report the error.
         let _ = writeln!(io::stderr(), "error: {}", causes(error.as_ref()));
         ExitCode::from(COULD_NOT_RUN)
     })
@@ -95,7 +95,7 @@ fn run(command: Command) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.context("cannot start threads")?;
     let result = runtime.block_on(Box::pin(command.run()));
-    // Dropping it would wait for blocking work whose result nobody wants any more.
+    // Dropping the runtime would wait for blocking tasks whose results are no longer needed.
     runtime.shutdown_background();
     result
 }

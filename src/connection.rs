@@ -52,7 +52,8 @@ impl Connection {
         Ok(config)
     }
 
-    /// The namespace that the chosen context names. It asks no cluster, and needs a kubeconfig only if a flag names one.
+    /// Returns the namespace of the chosen context. It contacts no cluster, and a missing kubeconfig is an error only
+    /// if `--kubeconfig` or `--context` was given.
     pub fn context_namespace(&self) -> Result<Option<String>> {
         let kubeconfig = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Kubeconfig::read_from(path).context("cannot read the kubeconfig")?,
@@ -87,7 +88,7 @@ impl Connection {
     }
 }
 
-/// What the API server answered in place of success.
+/// An error response from the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{message} (HTTP {code})")]
 struct Refusal {
@@ -96,7 +97,7 @@ struct Refusal {
     message: String,
 }
 
-/// A client's error for people to read. kube's own text repeats the whole Status in debug form.
+/// Converts a client error into one that people can read. kube's own text repeats the whole Status in debug form.
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => {

@@ -65,7 +65,7 @@ async fn print_schema(args: &Args) -> Result<ExitCode> {
         }
     } else {
         let input = check::Input::load(&input_args(args))?;
-        // A Component's mistakes are what the schema is wanted for.
+        // Errors in Components are ignored, since the user wants the schema in order to fix them.
         let mut faults = check::diagnose(&input)?;
         faults.retain(|fault| {
             fault.is_error() && fault.object.as_ref().is_none_or(|key| key.kind == Kind::Template.name())

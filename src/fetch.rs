@@ -34,7 +34,7 @@ pub struct Fetcher {
     client: Client,
     /// The context's namespace, or in a pod its own.
     pub namespace: String,
-    /// What was forbidden. An empty name or namespace stands for all.
+    /// The objects that the user was forbidden to read. An empty name or namespace stands for all.
     unseen: Mutex<BTreeSet<Id>>,
     unserved: Mutex<BTreeSet<Kind>>,
     count: AtomicUsize,
@@ -80,7 +80,7 @@ impl Fetcher {
         })
     }
 
-    /// The objects of a kind in all namespaces, or if that is forbidden, in these.
+    /// Lists a kind in all namespaces. If that is forbidden, it lists the kind in `namespaces`.
     pub async fn everywhere(&self, kind: Kind, namespaces: &BTreeSet<Box<str>>) -> Result<Vec<Fetched>> {
         if let Some(all) = self.list(kind, "", Filter::default()).await? {
             return Ok(all);
@@ -110,7 +110,7 @@ impl Fetcher {
 
     async fn in_each(&self, kind: Kind, namespaces: &BTreeSet<Box<str>>, filter: Filter<'_>) -> Result<Vec<Fetched>> {
         let mut lists = Vec::new();
-        // No namespace has a malformed name, and it must not become part of a URL.
+        // A malformed name is skipped, since no namespace can have it and it must not become part of a URL.
         for namespace in namespaces.iter().filter(|name| name.is_empty() || syntax::dns_label(name).is_ok()) {
             lists.push(async move {
                 let listed = self.list(kind, namespace, filter).await?;
@@ -123,7 +123,7 @@ impl Fetcher {
         stream::iter(lists).buffered(AT_ONCE).try_concat().await
     }
 
-    /// Those of these objects that exist.
+    /// Fetches these objects, and leaves out those that do not exist.
     pub async fn named(&self, ids: &BTreeSet<Id>) -> Result<Vec<Fetched>> {
         if let Some(first) = ids.first()
             && ids.len() > FEW
@@ -170,7 +170,7 @@ impl Fetcher {
         }
     }
 
-    /// Returns none if it is forbidden.
+    /// Lists a kind, page by page. Returns `None` if that is forbidden.
     async fn list(&self, kind: Kind, namespace: &str, filter: Filter<'_>) -> Result<Option<Vec<Fetched>>> {
         let requests = kind.id(namespace, "").requests();
         let mut params =
@@ -211,14 +211,14 @@ impl Fetcher {
         answer.context("the cluster does not answer")?.map_err(explain)
     }
 
-    /// What the cluster says of these kinds.
+    /// Reads the schemas of these kinds from the cluster.
     pub async fn schemas(&self, kinds: impl IntoIterator<Item = &GroupVersionKind>) -> Result<Schemas> {
         let discovery = Discovery::new(self.client.clone());
         discovery.refresh(kinds, Instant::now() + DEADLINE).await.map_err(|cause| anyhow!(cause))?;
         Ok(Schemas::clone(&discovery.schemas()))
     }
 
-    /// The kind that a resource's objects have, in the version that the cluster prefers. None if it is not served.
+    /// Looks up a kind in the API version that the cluster prefers. Returns `None` if it is not served.
     pub async fn kind(&self, group: &str, kind: &str) -> Result<Option<Kind>> {
         let versions = timeout(DEADLINE, Discovery::new(self.client.clone()).group(group)).await;
         for list in versions.context("the cluster does not answer")?.map_err(explain)? {

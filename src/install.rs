@@ -6,14 +6,15 @@ use std::str::FromStr;
 use http::Uri;
 use stackgate_model::syntax;
 
-/// The ServiceAccount, its roles, the Deployment, the Service, the Lease and both webhook configurations.
+/// The name of the ServiceAccount, its roles, the Deployment, the Service, the Lease and both webhook configurations.
 pub const NAME: &str = "stackgate";
 pub const DEFAULT_NAMESPACE: &str = "stackgate-system";
 pub const CA_SECRET: &str = "stackgate-ca";
 pub const WEBHOOK_PORT: u16 = 9443;
 pub const OPS_PORT: u16 = 8080;
 
-/// On every object of an install. Not `managed-by`, which marks the children of Components.
+/// Returns the labels of every object of an install. They do not include `managed-by`, which marks the children of
+/// Components.
 pub fn labels() -> BTreeMap<String, String> {
     [("app.kubernetes.io/name".to_owned(), NAME.to_owned())].into()
 }

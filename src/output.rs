@@ -45,12 +45,12 @@ pub fn wants_colour(stream: &impl RawStream) -> bool {
     AutoStream::choice(stream) != ColorChoice::Never
 }
 
-/// Someone else's text on one line, with nothing in it that a terminal or a YAML comment would act on.
+/// Returns untrusted text on one line, without the control characters that a terminal or a YAML parser would act on.
 pub fn one_line(text: &str) -> String {
     text.trim().replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
 }
 
-/// Lines whose cells start in the same columns.
+/// Pads the cells so that the columns line up.
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<[String; N]> {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Work that is done sooner shows nothing.
+/// The progress line first appears after this long, so that quick work shows none.
 const FIRST: Duration = Duration::from_millis(500);
 const FRAME: Duration = Duration::from_millis(100);
 const ERASE_LINE: &str = "\r\x1b[K";

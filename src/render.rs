@@ -37,7 +37,8 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let mut diagnostics = check::diagnose(&input)?;
     let mut plans = Vec::new();
     if !diagnostics.iter().any(Diagnostic::is_error) {
-        // Admission lets an object wait for what it lacks. Here nothing more will come, so waiting is an error.
+        // Admission only warns about a missing dependency, which may be applied later. Here no more objects will come,
+        // so it is an error.
         let mut refusals = Vec::new();
         for object in input.latest() {
             if object.name.kind == Kind::HelmRelease.name() {

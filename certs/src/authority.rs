@@ -50,7 +50,7 @@ pub(crate) fn later(moment: Timestamp, by: SignedDuration) -> Timestamp {
     moment.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
-/// One CA's certificate, as it stands in a bundle.
+/// One CA's certificate, as it appears in a bundle.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Root {
     pub pem: String,
@@ -78,7 +78,7 @@ pub(crate) struct Authority {
 impl Authority {
     pub fn generate(now: Timestamp, lifetime: SignedDuration) -> Result<Self, Error> {
         let key = KeyPair::generate()?;
-        // A name of its own keeps a verifier from trying the wrong CA of a bundle.
+        // Each CA gets a unique name, so that a verifier does not try the wrong CA of a bundle.
         let mut params = params(Vec::new(), &format!("Stackgate CA {}", now.as_millisecond()), now, lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];

@@ -16,7 +16,8 @@ use crate::authority::Root;
 /// The field manager of all that this crate writes.
 pub(crate) const MANAGER: &str = "stackgate-certificates";
 
-/// One webhook configuration. The two kinds agree in all that matters here.
+/// A mutating or validating webhook configuration. The two kinds have the same fields as far as `caBundle` is
+/// concerned.
 pub(crate) struct Configuration {
     pub api: Api<DynamicObject>,
     name: String,

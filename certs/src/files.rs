@@ -34,7 +34,7 @@ impl Files {
         Ok(files)
     }
 
-    /// Never returns.
+    /// Reloads the files whenever they change, and never returns.
     pub async fn run(mut self) {
         let mut reported = None;
         loop {

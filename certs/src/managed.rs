@@ -1,6 +1,7 @@
 //! Self-managed certificates: one CA in a Secret, a leaf per replica, and `caBundle` kept in place.
 //!
-//! Every replica does all of this, leader or not. Each write names the `resourceVersion` that it rests on.
+//! Every replica does all of this, leader or not. Each write carries the `resourceVersion` that was read as a
+//! precondition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +28,8 @@ const RETRY: Duration = Duration::from_secs(2);
 /// The shortest time between passes, should something else keep overwriting `caBundle`.
 const PACE: Duration = Duration::from_millis(50);
 const PASS_LIMIT: Duration = Duration::from_secs(15);
-/// The API server learns of a new `caBundle` through a watch of its own, a moment after the write.
+/// How long to wait before first turning ready. The API server sees a new `caBundle` only a moment after the write,
+/// through a watch of its own.
 const FIRST_SETTLE: Duration = Duration::from_millis(150);
 
 pub struct Settings {
@@ -50,7 +52,8 @@ pub struct SelfManaged {
     serving: Arc<Serving>,
     /// The Secret's content, and since when this replica has seen its CA in `caBundle`.
     published: Option<(Trust, Timestamp)>,
-    /// The CA of the present leaf. It is kept here, so leaves are renewed with the API server down.
+    /// The CA that signed the current leaf. It is kept in memory, so that leaves can be renewed while the API server is
+    /// down.
     signer: Option<Authority>,
 }
 
@@ -60,7 +63,7 @@ impl SelfManaged {
         Self { client, configurations, settings, serving, published: None, signer: None }
     }
 
-    /// Never returns.
+    /// Keeps the Secret, `caBundle` and this replica's leaf up to date, and never returns.
     pub async fn run(mut self) {
         let mut changes = self.changes();
         let mut reported = None;
@@ -91,7 +94,8 @@ impl SelfManaged {
         }
     }
 
-    /// Watches only say when to look. A pass reads for itself, so it never acts on a stale object.
+    /// Returns a stream that yields when the Secret or a webhook configuration changes. It carries no objects: each
+    /// pass reads them itself, so that it never acts on a stale one.
     fn changes(&self) -> BoxStream<'static, ()> {
         let Settings { namespace, secret, configuration, .. } = &self.settings;
         let secrets = Api::namespaced_with(self.client.clone(), namespace, &ApiResource::erase::<Secret>(&()));
@@ -103,7 +107,7 @@ impl SelfManaged {
         stream::select_all(configurations.chain([watch(secrets, secret)])).boxed()
     }
 
-    /// Brings the Secret and then `caBundle` up to date. Gives the configurations that do not exist.
+    /// Updates the Secret and then `caBundle`. Returns the webhook configurations that do not exist.
     async fn publish(&mut self) -> Result<Vec<String>, Error> {
         // The configurations are read before the Secret. So if another replica has written a newer bundle, either
         // the Secret read here is as new, or the write below fails.
@@ -179,7 +183,7 @@ impl SelfManaged {
         Ok(())
     }
 
-    /// When to move to the Secret's CA, if that is not the one that signs here.
+    /// Returns when this replica should start signing with the Secret's CA, or `None` if it does already.
     fn takeover(&self) -> Option<Timestamp> {
         let ((trust, since), signer) = self.published.as_ref().zip(self.signer.as_ref())?;
         (trust.authority.root != signer.root).then(|| trust.takes_over(&signer.root, *since, self.settings.lifetimes))

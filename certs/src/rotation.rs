@@ -36,7 +36,7 @@ impl Lifetimes {
     }
 }
 
-/// After two thirds of its life, or of `lifetime` if that has been shortened since.
+/// Returns when to renew a certificate: after two thirds of its validity, or of `lifetime` if that is now shorter.
 pub(crate) fn renewal(validity: Validity, lifetime: SignedDuration) -> Timestamp {
     let own = validity.not_after.duration_since(validity.issued());
     later(validity.issued(), own.min(lifetime) / 3 * 2)
@@ -50,7 +50,8 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
-    /// A new CA. Running replicas still show leaves from `replaced`, so those stay trusted for now.
+    /// Creates a new CA. Running replicas still serve leaves signed by the `replaced` CAs, so those stay trusted for
+    /// now.
     pub fn new(replaced: impl IntoIterator<Item = Root>, now: Timestamp, lifetimes: Lifetimes) -> Result<Self, Error> {
         let mut previous: Vec<Root> = Vec::new();
         for root in replaced {
@@ -85,8 +86,8 @@ impl Trust {
         ByteString(self.roots().flat_map(|root| root.pem.bytes()).collect())
     }
 
-    /// When [`Self::successor`] next has something to give. Replicas sign with the old CA until the new one has been
-    /// `published` in both configurations, so the overlap cannot end before that.
+    /// Returns when [`Self::successor`] will next return a change. Replicas sign with the old CA until the new one has
+    /// been `published` in both configurations, so the overlap cannot end before that.
     pub fn next_change(&self, published: Option<Timestamp>, lifetimes: Lifetimes) -> Timestamp {
         let validity = self.authority.root.validity;
         let rotation = renewal(validity, lifetimes.ca);

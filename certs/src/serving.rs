@@ -35,7 +35,7 @@ impl Leaf {
     }
 }
 
-/// What each new connection is shown. Open connections are not disturbed by a swap.
+/// The certificate that is presented to each new connection. Swapping it does not disturb open connections.
 #[derive(Debug, Default)]
 pub struct Serving {
     leaf: RwLock<Option<Leaf>>,
@@ -79,9 +79,9 @@ impl Serving {
         self.present.wait().await;
     }
 
-    /// Whether the API server has been given what it needs to trust the certificate.
+    /// Returns true once the API server has been given what it needs to trust the certificate.
     ///
-    /// It stays true: a wiped `caBundle` is mended at once, and leaving the Service would only make the gap longer.
+    /// It then stays true. A wiped `caBundle` is repaired at once, and turning unready would only prolong the outage.
     pub fn is_trusted(&self) -> bool {
         self.trusted.initialized()
     }
@@ -111,7 +111,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }
 
-/// The certificates in `pem`, which was read from `path`: at least one.
+/// Parses the certificates in `pem`, which was read from `path`. Fails unless there is at least one.
 pub(crate) fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),

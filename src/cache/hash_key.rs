@@ -28,7 +28,7 @@ pub struct Keeper {
     key: Mutex<Option<ByteString>>,
 }
 
-/// Which key stays when the Secret holds another than the one that is remembered.
+/// Which key wins when the Secret's key differs from the remembered one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Prefer {
     Stored,
@@ -40,7 +40,7 @@ impl Keeper {
         Self { secrets: Api::namespaced(client, &caches.install.namespace), caches, key: Mutex::default() }
     }
 
-    /// Sees to it that the Secret has a key, and keeps that key in place while `work` runs.
+    /// Makes sure that the Secret has a key, and keeps that key in place while `work` runs.
     pub async fn keep_during(&self, work: impl Future<Output = ()>) {
         let secret = Kind::Secret.id(&self.caches.install.namespace, SECRET);
         let mut changes = self.caches.subscribe();

@@ -43,7 +43,8 @@ struct State {
     snapshot: Snapshot,
     /// A reflector is in here once it has finished a list.
     progress: HashMap<Reflector, Progress>,
-    /// When all versions were last forgotten. What was asked for earlier may come from before a restore of etcd.
+    /// When all `resourceVersion`s were last forgotten. The response to an earlier request may predate a restore of
+    /// etcd.
     reset_at: Instant,
 }
 
@@ -62,7 +63,7 @@ pub enum Change {
     },
     /// Another project's CRD was installed or removed.
     Served(Kind),
-    /// The schemas have changed that Templates are compiled against.
+    /// The schemas that Templates are compiled against have changed.
     Schemas,
 }
 
@@ -100,24 +101,24 @@ impl Caches {
         }
     }
 
-    /// Whether the objects of another project's kind have been listed, or its CRD found missing.
+    /// Returns true once another project's kind has been listed, or its CRD has been found to be missing.
     pub fn has_listed(&self, kind: Kind) -> bool {
         self.state.read().progress.keys().any(|reflector| reflector.kind == kind)
     }
 
-    /// Every change from now on, until the receiver is dropped.
+    /// Returns a channel that receives every change from now on.
     pub fn subscribe(&self) -> mpsc::UnboundedReceiver<Change> {
         let (sender, receiver) = mpsc::unbounded_channel();
         self.subscribers.lock().push(sender);
         receiver
     }
 
-    /// An object's `resourceVersion`. For someone else's object it is all that tells of a change.
+    /// Returns an object's `resourceVersion`. For someone else's object, this is the only sign of a change.
     pub fn version(&self, id: &Id) -> Option<u64> {
         self.state.read().snapshot.entry(id).map(|(_, version)| *version)
     }
 
-    /// Takes in the answer to a request that was sent at `asked`, so that the next decision does not wait for the
+    /// Caches the response to a request that was sent at `asked`, so that the next decision does not wait for the
     /// watch, and nothing is written twice.
     pub fn learn(&self, id: &Id, json: &str, asked: Instant) -> Option<CachedObject> {
         let version = serde_json::from_str::<Head>(json).ok()?.version();
@@ -129,7 +130,8 @@ impl Caches {
         let progress = state.progress.get(&Reflector::of(id.kind, &cached))?;
         let is_news = match state.snapshot.entry(id) {
             Some((_, known)) => *known < version,
-            // If the reflector is further on, or has listed since, it may already have seen the object go.
+            // If the reflector is past this version, or has listed since, it may already have seen the object's
+            // deletion.
             None => progress.version < version && progress.listed_at <= asked,
         };
         if is_news {
@@ -138,7 +140,7 @@ impl Caches {
         Some(cached)
     }
 
-    /// Stores an object from a list or a watch. It is decoded, by `read`, only if it is news.
+    /// Stores an object from a list or a watch. `read` decodes it, and is called only if the cache needs this version.
     fn store(
         &self,
         reflector: Reflector,
@@ -159,7 +161,7 @@ impl Caches {
         let cached = if worth_reading { read(&id) } else { None };
         let mut state = self.state.write();
         state.advance(reflector, version);
-        // An answer may have been learnt while the lock was free.
+        // `learn` may have stored a newer version while the lock was released.
         if let Some(cached) = cached
             && is_news(&state)
         {
@@ -167,7 +169,7 @@ impl Caches {
         }
     }
 
-    /// Removes an object, unless it has been made again or the kind's other reflector has taken it over.
+    /// Removes an object, unless it has been recreated or the kind's other reflector has taken it over.
     fn delete(&self, reflector: Reflector, id: Id, version: u64) {
         let mut state = self.state.write();
         state.advance(reflector, version);
@@ -194,7 +196,8 @@ impl Caches {
         }
     }
 
-    /// Stops waiting for a reflector's first list. What it had delivered before a resync cannot be trusted, and goes.
+    /// Stops waiting for a reflector's first list. The objects that it delivered before a resync cannot be trusted, and
+    /// are removed.
     fn go_on_without(&self, reflector: Reflector) {
         if self.state.read().progress.contains_key(&reflector) {
             return;

@@ -10,7 +10,7 @@ use kube::{
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// What every object has, whether or not the rest of it can be read.
+/// The metadata that can be decoded from any object, even if the rest of it cannot.
 #[derive(Clone, Deserialize)]
 pub struct Head {
     pub metadata: Metadata,
@@ -25,7 +25,7 @@ pub struct Metadata {
 }
 
 impl Head {
-    /// The API server's versions of one kind are numbers that only grow, unless etcd is restored.
+    /// Returns the `resourceVersion` as a number. Within one kind it only grows, unless etcd is restored.
     pub fn version(&self) -> u64 {
         self.metadata.resource_version.parse().unwrap_or_default()
     }

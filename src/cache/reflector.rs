@@ -26,14 +26,14 @@ use super::{
 
 /// A watch is renewed this often, and a list or watch that stays silent for longer is given up.
 const TIMEOUT_SECONDS: u32 = 45;
-/// How often another project's kind may fail before we go on without it. An API server that has just started refuses
-/// the first list of a custom resource.
+/// How often the list of another project's kind may fail before the cache stops waiting for it. An API server that has
+/// just started refuses the first list of a custom resource.
 pub const OPTIONAL_ATTEMPTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reflector {
     pub kind: Kind,
-    /// Whether it follows the objects that lack our label.
+    /// Whether this reflector watches the objects that lack Stackgate's `managed-by` label.
     pub foreign: bool,
 }
 
@@ -51,7 +51,7 @@ impl Reflector {
         ours.chain(foreign)
     }
 
-    /// The reflector that delivers such an object.
+    /// Returns the reflector that is responsible for this object.
     pub fn of(kind: Kind, cached: &CachedObject) -> Self {
         Self { kind, foreign: matches!(cached, CachedObject::Foreign) }
     }
@@ -61,7 +61,7 @@ impl Reflector {
         self.kind.is_optional()
     }
 
-    /// Never returns.
+    /// Lists and watches the kind, and never returns.
     pub async fn run(self, client: Client, caches: Arc<Caches>) {
         let span = tracing::info_span!("watch", kind = %self.kind, names_only = self.foreign);
         if self.kind.is_custom() {
@@ -105,8 +105,8 @@ impl Reflector {
         tokio::join!(follow_crd, follow_objects);
     }
 
-    /// A right to the kind of a resource can be withdrawn. So a watch that keeps failing gives way to a new list, and if
-    /// that fails too, the kind counts as not served.
+    /// Watches a kind that Templates name in `resources`. Stackgate's RBAC rights to it can be withdrawn, so a watch
+    /// that keeps failing is replaced by a new list. If that fails too, the kind counts as not served.
     async fn follow_resources(self, client: &Client, caches: &Caches) {
         loop {
             let broken = Notify::new();
@@ -178,7 +178,7 @@ impl Reflector {
 
     pub fn failed(self, failures: u32, caches: &Caches) {
         caches.record_failure(self.kind);
-        // Another project's trouble must not keep us from starting.
+        // A failure in another project's API must not keep Stackgate from starting.
         if self.is_optional() && failures >= OPTIONAL_ATTEMPTS {
             caches.go_on_without(self);
         }
@@ -194,7 +194,7 @@ impl Reflector {
             return Some(CachedObject::Foreign);
         }
         CachedObject::read(id, object.json.get(), &caches.install)
-            // The error could quote a value, so only its place is logged.
+            // The error could quote a value, so only its column is logged.
             .inspect_err(|error| warn!(object = id.qualified(), column = error.column(), "cannot be read"))
             .ok()
     }
@@ -218,7 +218,7 @@ impl Reflector {
     }
 }
 
-/// Sends the API group of each CRD that comes, changes or goes. Never returns.
+/// Sends the API group of each CRD that is created, changed or deleted. Never returns.
 pub async fn follow_crds(client: Client, groups: mpsc::UnboundedSender<String>) {
     let crds = ApiResource::erase::<CustomResourceDefinition>(&());
     let on_event = |event: Event<Object>| {
@@ -255,7 +255,8 @@ fn events<const METADATA: bool>(client: &Client, resource: &ApiResource, config:
     watcher(api, config.clone()).map(move |event| event.map(unwrap)).boxed()
 }
 
-/// Hands over each event and reports each failure. It backs off, says why, and never ends.
+/// Runs a watch for ever, calling `on_event` for each event and `on_failure` for each failure. After a failure it logs
+/// the cause and backs off.
 async fn keep_watching(
     start: impl Fn() -> Events,
     mut on_event: impl FnMut(Event<Object>),

@@ -22,16 +22,17 @@ use super::{
 };
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
-/// No event tells of an upgrade of the API server or of an aggregated API, so all schemas are read this often.
+/// No watch event announces an upgrade of the API server or of an aggregated API, so all schemas are read again this
+/// often.
 const REFRESH_ALL: Duration = Duration::from_mins(10);
-/// Discovery and OpenAPI trail a changed CRD, so its group is read again after each of these times.
+/// Discovery and OpenAPI lag behind a changed CRD, so its group is read again after each of these delays.
 const AFTER_A_CRD_CHANGE: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(6)];
 const RETRY: Duration = Duration::from_secs(5);
 /// Changes that come within this time are handled together.
 const SETTLE: Duration = Duration::from_millis(50);
 
-/// Never returns.
+/// Keeps the schemas and watches of the Templates' kinds up to date, and never returns.
 pub async fn run(client: Client, caches: Arc<Caches>, discovery: Discovery) {
     caches.wait_listed().await;
     let mut changes = caches.subscribe();
@@ -82,12 +83,13 @@ struct Follower {
     /// CRDs are watched only while a Template names a kind that could come from one.
     crd_watch: Option<AbortOnDropHandle<()>>,
     watches: HashMap<Kind, AbortOnDropHandle<()>>,
-    /// When which API group is to be read again.
+    /// The API groups that are to be read again, each with the time at which it is due.
     due: BTreeSet<(Instant, String)>,
 }
 
 impl Follower {
-    /// The controllers wait for this, or each Component would first be reported as waiting for its kinds.
+    /// Reads the schemas and starts the watches. The controllers wait for this, since each Component would otherwise
+    /// first be reported as waiting for its kinds.
     async fn start(&mut self) {
         self.update_schemas(true).await;
         let watched = kinds::watched(&*self.caches);
@@ -105,7 +107,7 @@ impl Follower {
     }
 
     async fn update_schemas(&mut self, all: bool) {
-        // What a review has just learnt reaches the cache without waiting for any request.
+        // Schemas that a review has just read go into the cache first, so that they do not wait for the requests below.
         self.caches.set_schemas(self.discovery.schemas());
         let named = kinds::named(&*self.caches);
         if named.iter().all(|kind| is_built_in(&kind.group)) {
@@ -143,7 +145,7 @@ impl Follower {
         for (kind, watch) in self.watches.extract_if(|kind, _| !kinds.contains(kind)).collect::<Vec<_>>() {
             info!(%kind, "no Component needs this kind any more");
             watch.abort();
-            // It must have ended, or it could put an object back.
+            // Wait for the watch to end, or it could put an object back into the cache.
             watch.await.ok();
             self.caches.forget_kind(kind);
         }

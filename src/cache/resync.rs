@@ -22,15 +22,15 @@ use tracing::{info, warn};
 use super::{Caches, object::Head, reflector::Reflector, resources};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often an API server that is away is looked for.
+/// How often an unreachable API server is probed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Status {
     /// The reflectors that have yet to list, since the start or since the last resync.
     unsynced: HashSet<Reflector>,
-    /// Whether the reflectors for the kinds of resources have yet to be added to those.
+    /// Whether the reflectors for the kinds in Templates' `resources` have yet to be added to `unsynced`.
     awaits_resources: bool,
-    /// Whether all reflectors have listed at some time. A resync does not take this back.
+    /// Whether every reflector has listed at least once. A resync does not reset this.
     filled: bool,
     /// Whether a resync is due, and has not begun.
     invalid: bool,
@@ -113,7 +113,7 @@ impl Caches {
         }
     }
 
-    /// A client that reads at any time, and whose writes wait while the cache is in doubt.
+    /// Wraps a client so that its writes wait while the cache may be invalid. Reads are never held up.
     pub fn fence(self: &Arc<Self>, client: Client) -> Client {
         let caches = self.clone();
         let namespace = client.default_namespace().to_owned();
@@ -181,7 +181,8 @@ impl Caches {
         }
     }
 
-    /// The newest version seen of Stackgate's own kinds. Built-in kinds may be in another etcd, with other numbers.
+    /// Returns the newest `resourceVersion` seen for Stackgate's own kinds. Built-in kinds are left out, since they may
+    /// be in another etcd with other revisions.
     fn newest_version(&self) -> u64 {
         let state = self.state.read();
         let ours = state.progress.iter().filter(|(reflector, _)| reflector.kind.resource().group == GROUP);
@@ -189,7 +190,7 @@ impl Caches {
     }
 
     async fn wait_until(&self, holds: impl Fn(&Status) -> bool) {
-        // The sender is ours, so the channel cannot close.
+        // `self` owns the sender, so the channel cannot close.
         let _ = self.status.subscribe().wait_for(holds).await;
     }
 }
@@ -210,7 +211,7 @@ pub async fn run_reflectors(client: Client, caches: Arc<Caches>, discovery: Disc
             }
             caches.check_failures(&client).await;
         }
-        // The old reflectors go on during an outage, so that the log and the metrics show it.
+        // The old reflectors keep running during an outage, so that their failures show in the log and the metrics.
         loop {
             sleep(PROBE_INTERVAL).await;
             if probe(&client).await != Probe::Unreachable {
@@ -227,7 +228,7 @@ pub async fn run_reflectors(client: Client, caches: Arc<Caches>, discovery: Disc
 enum Probe {
     /// The revision that etcd is at.
     Revision(u64),
-    /// The API server is there, but is busy or has some other objection.
+    /// The API server is reachable, but answered with an error such as 429.
     Refused,
     Unreachable,
 }

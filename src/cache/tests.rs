@@ -31,7 +31,7 @@ fn list_nothing(caches: &Caches) {
     }
 }
 
-/// The object `shop/web`, as that reflector would get it.
+/// Returns the object `shop/web` as this reflector would receive it.
 fn web(reflector: Reflector, version: u64) -> Object {
     let manager = if reflector.foreign { "someone" } else { labels::STACKGATE };
     let object = json!({"metadata": {

@@ -12,7 +12,7 @@ impl Placed {
         if self.diagnostic.is_error() { "error" } else { "warning" }
     }
 
-    /// The path as a repository has it.
+    /// Returns the file's path without a leading `./`, as a repository names it.
     fn path(&self) -> &str {
         self.file.trim_start_matches("./")
     }

@@ -1,4 +1,4 @@
-//! Problems with their places, printed as a compiler would or as JSON.
+//! Problems with their positions in files, printed as a compiler would or as JSON.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
@@ -26,7 +26,7 @@ impl Key {
     }
 }
 
-/// `Component shop/web`.
+/// Formats the key as `Component shop/web`.
 impl std::fmt::Display for Key {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
@@ -72,7 +72,7 @@ impl Diagnostic {
         self.severity == Severity::Error
     }
 
-    /// Two diagnostics with the same place and message are one finding, whatever their severity.
+    /// Returns the key for finding duplicates: the position and the message, but not the severity.
     pub fn finding(&self) -> (usize, Span, &str) {
         (self.file, self.span, &self.message)
     }
@@ -150,7 +150,7 @@ impl Report {
 }
 
 impl Placed {
-    /// The field and the message.
+    /// Returns the message, after the field's path if there is one.
     pub fn title(&self) -> String {
         let Diagnostic { field, message, .. } = &self.diagnostic;
         field.as_ref().map_or_else(|| message.clone(), |field| format!("{}: {message}", clip(field, 400)))

@@ -12,13 +12,13 @@ const MASK: &str = "***";
 pub struct Source<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
-    /// Sorted, and none overlaps another.
+    /// The spans to mask. They are sorted and do not overlap.
     secrets: Vec<Span>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Excerpt {
-    /// Both count from 1, the column in characters.
+    /// The line and the column both count from 1. The column counts characters, not bytes.
     pub line: usize,
     pub column: usize,
     pub text: String,
@@ -72,8 +72,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// For text that could not be parsed: the value on the line at `at`, if that line or one that it is indented under
-/// may begin config or a Secret's data.
+/// Guesses where a secret is in text that could not be parsed. Returns the value on the line at `at`, if that line or
+/// one that it is indented under may begin config or a Secret's data.
 pub fn likely_secret(text: &str, at: usize) -> Option<Span> {
     const HOLDERS: [&str; 4] = ["config", "variables", "data", "stringData"];
     let at = text.floor_char_boundary(at).min(text.trim_end().len());
@@ -83,7 +83,7 @@ pub fn likely_secret(text: &str, at: usize) -> Option<Span> {
     let upwards = text[..end].lines().rev().filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#'));
     let outer = upwards.take_while(|line| !line.starts_with("---")).enumerate().filter(|(distance, line)| {
         let indent = line.len() - line.trim_start().len();
-        // The line's own indentation may be the very mistake.
+        // The line's own indentation is not trusted, since it may be the mistake.
         let outside = indent < depth;
         depth = if *distance == 0 { depth } else { depth.min(indent) };
         outside

@@ -1,4 +1,4 @@
-//! `--cluster`: taking from a cluster what the files refer to and lack.
+//! `--cluster`: fetching the objects that the files refer to but do not contain.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -12,7 +12,7 @@ use stackgate_model::{Id, Kind, Observed, ResolvedComponent, Snapshot};
 use super::{Input, InputArgs};
 use crate::fetch::{Fetched, Fetcher, Filter, describe_unseen};
 
-// What `check` and `render` both take.
+// The flags that `check` and `render` share.
 #[derive(clap::Args)]
 pub struct FromCluster {
     /// Take the Templates, Stacks, VersionSets, schemas and Components that the files lack from the cluster
@@ -31,7 +31,7 @@ impl FromCluster {
         let schemas = fetcher.schemas(&kinds::named(&input.snapshot)).await?;
         input.snapshot.set_schemas(input.with_its_crds(schemas).into());
 
-        // Without the namespace, the check of a `namespaceSelector` says for itself that it could not be made.
+        // An unreadable Namespace is not reported here, because the `namespaceSelector` check reports that itself.
         let mut unseen = fetcher.unseen();
         unseen.retain(|id| id.kind != Kind::Namespace);
         drop(fetcher);
@@ -45,7 +45,7 @@ impl FromCluster {
 }
 
 impl InputArgs {
-    /// The same, with this namespace unless one was given.
+    /// Returns a copy that uses this namespace, unless `--namespace` was given.
     pub fn or_namespace(&self, namespace: &str) -> Self {
         Self { namespace: self.namespace.clone().or_else(|| Some(namespace.to_owned())), ..self.clone() }
     }
@@ -68,7 +68,8 @@ impl Input {
 async fn fetch_the_rest(snapshot: &mut Snapshot, fetcher: &Fetcher) -> Result<()> {
     let namespaces: BTreeSet<Box<str>> =
         snapshot.find(&Query::All(Kind::Component)).into_iter().map(|id| id.namespace).collect();
-    // A Template may name any other, and a misspelt name is told from those that exist.
+    // All Templates are fetched, since a Template may name any other, and the hint for a misspelt name needs the
+    // existing names.
     let mut templates = fetcher.within(Kind::Template, &namespaces, Filter::default()).await?;
     templates.retain(|(id, _)| snapshot.get(id).is_none());
     add(snapshot, fetcher.revisions_of(&templates).await?);
@@ -110,7 +111,8 @@ fn lacking(snapshot: &Snapshot, ids: impl IntoIterator<Item = Id>) -> BTreeSet<I
     ids.into_iter().filter(|id| snapshot.get(id).is_none()).collect()
 }
 
-/// What the files hold stays. An object that does not decode is as good as absent.
+/// Adds fetched objects to the snapshot. An object in the files takes precedence, and one that does not decode is
+/// skipped.
 fn add(snapshot: &mut Snapshot, objects: Vec<Fetched>) {
     for (id, json) in objects {
         if snapshot.get(&id).is_none() {

@@ -12,7 +12,7 @@ pub enum Identity {
     Ours(&'static str),
     Other,
     Misspelt(Problem),
-    /// It does not say what it is, as with Helm's values.
+    /// The document does not say what kind it is, as in a Helm values file.
     Unknown,
 }
 
@@ -33,7 +33,7 @@ pub fn of(document: &Node) -> Identity {
         (Some(version), ..) if resembles_ours(version) || (version == VERSION && known.is_some()) => {
             misspelt("apiVersion", format!("{} is not served; use {API_VERSION:?}", quoted(version)))
         }
-        // `v1` has had a Template in OpenShift, and has none of our other kinds anywhere.
+        // OpenShift has had a `v1` Template, but no cluster has any of our other kinds in `v1`.
         (Some("v1"), _, Some(kind)) if kind != "Template" || document.get("spec").is_some() => {
             misspelt("apiVersion", format!("\"v1\" has no kind {kind}; use {API_VERSION:?}"))
         }

@@ -1,4 +1,4 @@
-//! The objects in the files, and the world that they make together.
+//! The objects in the files, and the snapshot of a cluster that they make together.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ use crate::install::{DEFAULT_NAMESPACE, parse_host_path_root, parse_namespace};
 /// The API server's limit for one request.
 const MOST_OBJECT_BYTES: usize = 3 << 20;
 
-// What `check`, `render` and `diff` all take.
+// The flags that `check`, `render` and `diff` share.
 #[derive(clap::Args, Clone)]
 pub struct InputArgs {
     /// Files, folders (with all below them), or `-` for stdin
@@ -61,10 +61,10 @@ pub struct Object {
     pub file: usize,
     pub node: Node,
     pub name: Key,
-    /// As the API server would hand it to the webhook.
+    /// The object as the API server would send it to the webhook.
     pub json: String,
-    /// What the API server itself would say. If that is a refusal, the webhook is not asked.
-    /// For a HelmRelease, these are the problems with its monitors.
+    /// The problems that the API server itself would report. If one is a refusal, the webhook is not asked. For a
+    /// HelmRelease, these are the problems with its monitors.
     pub problems: Problems,
 }
 
@@ -79,7 +79,7 @@ pub struct Input {
     pub objects: Vec<Object>,
     /// How many objects are of other kinds.
     pub others: usize,
-    /// Also holds the namespaces, storage classes and possible children among the other kinds.
+    /// Stackgate's objects, and also the files' namespaces, storage classes and objects that could be children.
     pub snapshot: Snapshot,
     /// The objects of other kinds that the checks look at.
     pub cluster: ClusterObjects,
@@ -98,7 +98,7 @@ impl Input {
         Ok(input)
     }
 
-    /// All of `load` but the HelmReleases, for which more Templates may be added first.
+    /// Does everything that `load` does except add the HelmReleases, so that the caller can add more Templates first.
     pub(super) fn read(args: &InputArgs) -> Result<Self> {
         let namespace = args.namespace()?;
         let files = files::paths::read(&args.paths)?;
@@ -124,7 +124,7 @@ impl Input {
                 input.add(document, index, file.named, &namespace);
             }
         }
-        // Otherwise a step that failed earlier in a pipe would pass for a clean check.
+        // Empty input is an error, or a failure earlier in a pipe would look like a clean check.
         ensure!(input.objects.len() + input.others + input.diagnostics.len() > 0, "the input holds no objects");
         Ok(Self { files, ..input })
     }
@@ -146,7 +146,7 @@ impl Input {
         Ok(())
     }
 
-    /// The last object of each name, by namespace and name.
+    /// Returns the objects, sorted by namespace and name. If an object appears twice, only the last is returned.
     pub fn latest(&self) -> impl Iterator<Item = &Object> {
         self.objects.iter().map(|object| (&object.name, object)).collect::<BTreeMap<_, _>>().into_values()
     }
@@ -164,7 +164,7 @@ impl Input {
                 let name = Key { kind, namespace, name: name.to_owned() };
                 let (json, problems) = receive(node, &name);
                 if let Some(id) = id {
-                    // What does not decode is reported for the object itself.
+                    // A decoding error is ignored here, since it is reported when the object itself is judged.
                     drop(self.snapshot.read(id, &json));
                 }
                 self.objects.push(Object { file, node: node.clone(), name, json, problems });
@@ -207,14 +207,15 @@ impl Input {
         for document in &parsed.documents {
             let fields = self.secret_fields(document);
             let named = fields.iter().filter_map(|path| path.iter().try_fold(document, |node, field| node.get(field)));
-            // A secret under a misspelt field, or indented too little, is secret still.
+            // A value under a misspelt or wrongly indented field may be a secret too.
             let astray = (!fields.is_empty()).then(|| schema::unknown_fields(document)).into_iter().flatten();
             named.chain(astray).for_each(|node| node.value_spans(&mut spans));
         }
         spans
     }
 
-    /// Config counts as secret unless its Template is known, and known not to say so.
+    /// Returns the paths of a document's fields that may hold secrets. Config counts as secret unless its Template is
+    /// known and does not mark it as secret.
     fn secret_fields(&self, document: &Node) -> &'static [&'static [&'static str]] {
         const LAST_APPLIED: &[&str] = &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
         let spec = document.get("spec");
@@ -238,7 +239,7 @@ impl Input {
     }
 }
 
-/// The kinds of the CRDs among the files. Whether a CRD is well formed is not ours to judge, and its kind then stays unknown.
+/// Returns the schemas of the CRDs among the files. A malformed CRD is not reported, and its kind stays unknown.
 fn schemas(files: &[File]) -> Schemas {
     let mut schemas = Schemas::default();
     for document in files.iter().flat_map(|file| &file.parsed.documents) {

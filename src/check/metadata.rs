@@ -9,7 +9,7 @@ use super::schema::wrong_type;
 
 const WRITTEN: [&str; 7] =
     ["name", "namespace", "labels", "annotations", "finalizers", "ownerReferences", "generateName"];
-/// What `kubectl get` prints besides. The API server sets these anew.
+/// The fields that `kubectl get` also prints. They are accepted, since the API server assigns them itself.
 const ASSIGNED: [&str; 8] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
@@ -22,7 +22,7 @@ const ASSIGNED: [&str; 8] = [
 ];
 pub const MOST_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Checks an object's metadata, and gives as much of it as is sound.
+/// Checks an object's metadata, and returns the parts of it that are valid.
 pub fn read(metadata: &Value, problems: &mut Problems) -> ObjectMeta {
     let at = Path::new("metadata");
     let mut fields = map(metadata, &at, problems);
@@ -64,7 +64,8 @@ pub fn read(metadata: &Value, problems: &mut Problems) -> ObjectMeta {
     ObjectMeta { name, namespace, labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
 }
 
-/// The API server names `metadata.labels` as a whole, and not the label.
+/// Returns the path that the API server would report. It names `metadata.labels` as a whole, for example, rather than
+/// the label.
 pub fn reported_path(path: &Path) -> Path {
     let wholes = ["metadata.labels", "metadata.annotations", "metadata.finalizers"].map(Path::new);
     wholes.into_iter().find(|whole| path.starts_with(whole)).unwrap_or_else(|| path.clone())
@@ -84,7 +85,7 @@ fn list<'a>(value: &'a Value, at: &Path, problems: &mut Problems) -> &'a [Value]
     value.as_array().map(Vec::as_slice).unwrap_or_default()
 }
 
-/// Null is the empty string, as in Go.
+/// Reads a string. `null` counts as the empty string, as in Go.
 fn text(value: &Value) -> Result<&str, String> {
     if value.is_null() { Ok("") } else { value.as_str().ok_or_else(|| wrong_type("a string", value)) }
 }

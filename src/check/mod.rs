@@ -96,7 +96,7 @@ fn admit(object: &Object, input: &Input) -> Result<Problems> {
         let checked = plans.check(Worlds::unchanged(observed), &input.cluster);
         problems.extend(checked.problems.into_iter().chain(checked.predicted).chain(checked.standing));
     }
-    // A broken Template is reported where it stands, and not again for each of its Components.
+    // A broken Template is reported once, in its own file, and not again for each of its Components.
     let at_template = Path::new("spec.template");
     if let CachedObject::Component(component) = &cached
         && problems.refusals().any(|problem| problem.path == at_template)
@@ -108,7 +108,7 @@ fn admit(object: &Object, input: &Input) -> Result<Problems> {
     Ok(problems)
 }
 
-/// The checks that concern this input, and that need a cluster.
+/// Returns the checks that apply to this input but were not run, because they need a cluster.
 fn cluster_only(input: &Input) -> Vec<&'static str> {
     let has = |kind: Kind| input.objects.iter().any(|object| object.name.kind == kind.name());
     let brings_keys = input.objects.iter().any(|object| {

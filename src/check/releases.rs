@@ -32,7 +32,7 @@ pub fn judge<'a>(documents: &'a BTreeMap<Id, Document>, observed: &dyn Observed)
     for (id, document) in documents.iter().filter(|(id, _)| id.kind == Kind::HelmRelease) {
         let Some(release) = observed.release(id) else { continue };
         let Some(template) = release::matching(&release, observed) else { continue };
-        // A broken Template is reported where it stands, and not again for each of its releases.
+        // A broken Template is reported once, in its own file, and not again for each of its releases.
         if template.problems.refuses() {
             continue;
         }

@@ -1,4 +1,5 @@
-//! What the API server refuses before any webhook is asked, read off the CRDs that `stackgate manifests` installs.
+//! The schema validation that the API server does before it calls a validating webhook. The rules come from the CRDs
+//! that `stackgate manifests` installs.
 
 use std::sync::LazyLock;
 
@@ -36,7 +37,7 @@ pub fn is_namespaced(kind: &str) -> bool {
     DEFINITIONS.iter().any(|definition| definition.kind == kind && definition.namespaced)
 }
 
-/// The values of an object's fields, and of its `spec`'s, that its kind does not have.
+/// Returns the values of the unknown fields at the top level of an object and in its `spec`.
 pub fn unknown_fields(object: &Node) -> Vec<&Node> {
     let definition = DEFINITIONS.iter().find(|definition| object.text("kind") == Some(&definition.kind));
     let (mut unknown, mut level) = (Vec::new(), Some(object).zip(definition.map(|definition| &definition.schema)));
@@ -48,14 +49,15 @@ pub fn unknown_fields(object: &Node) -> Vec<&Node> {
     unknown
 }
 
-/// Checks all but `metadata`, and drops what the API server would: `status`, and nulls where none may stand.
+/// Validates everything but `metadata`. Like the API server, it drops `status`, and nulls in fields that are not
+/// nullable.
 pub fn check(kind: &str, object: &mut Value) -> Problems {
     let mut problems = Problems::default();
     for definition in DEFINITIONS.iter().filter(|definition| definition.kind == kind) {
         walk(&definition.schema, object, &Path::default(), &mut problems);
     }
     object.as_object_mut().map(|fields| fields.remove("status"));
-    // Unknown fields are looked for before the status is dropped, and all else after.
+    // The API server looks for unknown fields before it drops the status, and validates everything else afterwards.
     let status = Path::new("status");
     problems
         .into_iter()
@@ -122,7 +124,7 @@ fn check_type(schema: &Schema, value: &Value) -> Result<(), String> {
     if fits { Ok(()) } else { Err(wrong_type(wanted, value)) }
 }
 
-/// Never repeats the value, which may be secret config.
+/// Returns the message for a value of the wrong type. It never quotes the value, which may be secret config.
 pub fn wrong_type(wanted: &str, value: &Value) -> String {
     let found = match value {
         Value::Null => "null",

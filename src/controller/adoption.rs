@@ -11,7 +11,8 @@ use stackgate_model::{
 
 use super::{Context, api::Error};
 
-/// Returns what stands in the way, if there are objects to adopt and the Component would have no plan even with them.
+/// Adopts the objects that the Component asks for. If it would have no plan even with those objects, the problems that
+/// prevent one are returned.
 pub async fn adopt(context: &Context, resolved: &ResolvedComponent<'_>) -> Result<Option<Problems>, Error> {
     let component = resolved.component;
     if !adoption::is_requested(component) || !adoption::may_be_due(resolved, &plan_after(None, resolved)) {

@@ -32,7 +32,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The cluster is not as the cache had it. Looking again mends that.
+    /// The object has changed since it was cached. Reconciling again fixes that.
     #[error("{0} has changed meanwhile")]
     Stale(Id),
     /// The same write has been needed again and again, so the next has to wait.
@@ -75,7 +75,8 @@ pub struct Api {
     client: Client,
     caches: Arc<Caches>,
     throttle: Arc<Throttle>,
-    /// What its writes are meant to achieve. Without it, each write is its own intent.
+    /// A hash of what this client's writes are meant to achieve. If it is `None`, the throttle compares the content of
+    /// the writes instead.
     intent: Option<u64>,
 }
 
@@ -103,7 +104,8 @@ impl Api {
         Self { client, caches, throttle: Arc::default(), intent: None }
     }
 
-    /// All writes to one object count as repeats for as long as the intent stays the same, however they differ.
+    /// Returns a client whose writes to one object all count as repeats while the intent stays the same, even if their
+    /// content differs.
     pub fn with_intent(&self, intent: u64) -> Self {
         Self { intent: Some(intent), ..self.clone() }
     }
@@ -121,7 +123,8 @@ impl Api {
         let decided_on = self.caches.version(id);
         let result = write.await;
         if result.as_ref().is_err_and(Error::is_stale) {
-            // The next attempt then need not wait for the watch. Losing a race to another write is no repeat.
+            // Read the object now, so that the next attempt need not wait for the watch. A conflict with someone else's
+            // write does not count as a repeat.
             if matches!(verb, Verb::Apply | Verb::Patch) {
                 self.get::<IgnoredAny>(id).await.ok();
             }
@@ -135,12 +138,12 @@ impl Api {
         }
     }
 
-    /// How long until an object that keeps being changed back counts as settled, if it does not yet.
+    /// Returns how long until an object that keeps being changed back counts as settled, or `None` if it does already.
     pub fn unsettled(&self, id: &Id) -> Option<Duration> {
         self.throttle.unsettled(id, Instant::now())
     }
 
-    /// The object as it is now, past the cache.
+    /// Reads an object from the API server, bypassing the cache.
     pub async fn get<T: DeserializeOwned>(&self, id: &Id) -> Result<Option<T>, Error> {
         match self.exchange("read", id, id.requests().get(&id.name, &GetParams::default())).await {
             // The error could quote a Secret's value.
@@ -152,7 +155,7 @@ impl Api {
         }
     }
 
-    /// What each version of an API group serves.
+    /// Returns the resources that each version of an API group serves.
     pub async fn discover(&self, group: &str) -> Result<Vec<APIResourceList>, String> {
         match tokio::time::timeout(DEADLINE, Discovery::new(self.client.clone()).group(group)).await {
             Ok(versions) => versions.map_err(|error| crate::output::causes(&error)),
@@ -160,7 +163,7 @@ impl Api {
         }
     }
 
-    /// The object, provided that it still has this `resourceVersion`.
+    /// Reads an object from the API server. Fails with `Stale` unless it still has this `resourceVersion`.
     pub async fn get_exactly(&self, id: &Id, resource_version: &str) -> Result<Value, Error> {
         match self.get::<Value>(id).await? {
             Some(live) if live["metadata"]["resourceVersion"] == resource_version => Ok(live),
@@ -168,15 +171,15 @@ impl Api {
         }
     }
 
-    /// Whether a Component uses this Template now, past the cache. It asks by the label that the webhook adds, since
-    /// a field selector on a custom resource needs Kubernetes 1.31.
+    /// Asks the API server whether any Component uses this Template. It selects by the label that the webhook adds,
+    /// since a field selector on a custom resource needs Kubernetes 1.31.
     pub async fn is_used(&self, template: &str) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct List {
             items: Vec<Box<RawValue>>,
         }
         let all = Kind::Component.id("", "");
-        // A name that cannot be a label's value is one that no Component is admitted with.
+        // No Component is admitted with a Template name that is not a valid label value.
         if stackgate_model::syntax::label_value(template).is_err() {
             return Ok(false);
         }
@@ -187,7 +190,7 @@ impl Api {
         Ok(labelled.any(|component| component.spec.template == template))
     }
 
-    /// The metadata of a namespace's objects as they are now, past the cache.
+    /// Lists the metadata of a namespace's objects from the API server, bypassing the cache.
     pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Vec<ObjectMeta>, Error> {
         let all = kind.id(namespace, "");
         let json = self.send("list", &all, all.requests().list_metadata(&ListParams::default())).await?;
@@ -213,7 +216,7 @@ impl Api {
         let id = &manifest.id;
         let request = apply_request(id, &manifest.body, &PatchParams::apply(labels::STACKGATE).force().dry_run());
         let json = match self.send("apply", id, request).await {
-            // The real apply will either get past this by replacing the pod spec, or report it.
+            // The real apply will either replace the pod spec, which rolls the pods, or report the refusal.
             Err(Error::Refused { .. }) => return Ok(true),
             result => result?,
         };
@@ -265,7 +268,7 @@ impl Api {
         self.throttled(id, Verb::Delete, uid, delete).await.map(drop)
     }
 
-    /// ReplicaSets are not watched, so one is known only by the name that its pods give.
+    /// Reads a ReplicaSet's metadata. ReplicaSets are not watched, so the name comes from a pod's owner reference.
     pub async fn replica_set(&self, namespace: &str, name: &str) -> Result<Option<ObjectMeta>, Error> {
         let id = replica_set(namespace, name);
         let json = match self.send("read", &id, id.requests().get_metadata(name, &GetParams::default())).await {
@@ -277,7 +280,7 @@ impl Api {
         Ok(Some(object.metadata))
     }
 
-    /// The pods of a Job, of which the cache has only those that have not finished.
+    /// Lists a Job's pods from the API server, since the cache has only those that have not finished.
     pub async fn pods_of(&self, job: &Id, uid: &str) -> Result<Vec<Pod>, Error> {
         let all = Kind::Pod.id(&job.namespace, "");
         let params = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
@@ -289,7 +292,7 @@ impl Api {
 
     /// Deletes a ReplicaSet of a Deployment that no longer exists.
     pub async fn delete_replica_set(&self, deployment: &Id, name: &str) -> Result<(), Error> {
-        // The cache may lack a Deployment that has just been made, or has just become someone else's.
+        // The cache may lack a Deployment that has just been created, or that has just lost Stackgate's label.
         if self.get::<IgnoredAny>(deployment).await?.is_some() {
             return Err(Error::Stale(deployment.clone()));
         }

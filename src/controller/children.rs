@@ -21,8 +21,8 @@ use super::{
     throttle::Verb,
 };
 
-/// The children that differ from their manifest right after it was applied, because something in the cluster rewrites
-/// them. Applying again would change nothing, until either side does.
+/// The children that differ from their manifest right after an apply, because a mutating webhook or the like rewrites
+/// them. Applying again is pointless until the child or the manifest changes.
 #[derive(Default)]
 pub struct Rewritten(Mutex<HashMap<Id, u64>>);
 
@@ -55,7 +55,7 @@ impl Children<'_> {
         let existing = match self.context.observed().get(&manifest.id) {
             None => None,
             Some(CachedObject::Child(existing)) if (self.owns)(&existing) => Some(existing),
-            // Someone else's object has appeared since the owner looked.
+            // Someone else's object has taken the name since the owner was planned.
             Some(_) => return Err(Error::Stale(manifest.id.clone())),
         };
         if let Some(existing) = &existing
@@ -85,7 +85,8 @@ impl Children<'_> {
                     }
                     _ => self.update(manifest, existing, overridden).await,
                 },
-                // No object has this version, so the apply can create one but never change another's.
+                // No object has this `resourceVersion`, so the apply can create an object but never change an existing
+                // one.
                 None => self.send(manifest, "1").await,
             }
         };
@@ -116,7 +117,8 @@ impl Children<'_> {
         self.send(manifest, &version).await
     }
 
-    /// Returns the `resourceVersion` afterwards, and the managers whose changes the apply will revert.
+    /// Moves the fields that the apply must control to Stackgate's field manager. Returns the new `resourceVersion`,
+    /// and the managers whose changes the apply will revert.
     async fn take_over(&self, manifest: &Manifest, live: &Value) -> Result<(String, Vec<String>), Error> {
         let version = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
         let Takeover { patch, overridden } = Takeover::of(manifest, live);

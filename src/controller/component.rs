@@ -57,7 +57,8 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
             None => plan_after(None, &resolved),
         };
         let Observation { digests, replica_sets, exits, located } = pass.observe(&planned).await?;
-        // A move rewrites the record of Jobs for the other revision. Going on with this one could run a hook again.
+        // Moving the Component to another revision rewrites its record of Jobs. Continuing with the old revision could
+        // run a hook again.
         if context.observed().component(id).is_some_and(|latest| rollout::has_moved(&component, &latest)) {
             return Err(Error::Stale(id.clone()));
         }
@@ -84,7 +85,8 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     pass.end(report.after)
 }
 
-/// Changes whenever someone edits the Component or one of its inputs, or what its pods read.
+/// Returns a hash that changes whenever someone edits the Component, one of its inputs, or a ConfigMap or Secret that
+/// its pods read.
 fn intent(resolved: &ResolvedComponent<'_>, plan: Option<&Plan>, digests: &Digests<'_>) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((
         &digests.sources,
@@ -110,7 +112,7 @@ struct Pass<'a> {
     wait: Option<Duration>,
 }
 
-/// What the cache does not hold. See [`Inputs`] for the fields.
+/// The inputs of a decision that the cache does not hold. See [`Inputs`] for the fields.
 struct Observation<'a> {
     digests: Digests<'a>,
     replica_sets: BTreeMap<String, bool>,
@@ -168,7 +170,8 @@ impl<'a> Pass<'a> {
                 let mut overridden = Vec::new();
                 let applied =
                     self.children.apply(manifest, existing.as_deref(), if_pods_roll.as_deref(), &mut overridden).await;
-                // The apply may meet a conflict after the fields were taken over, and its retry knows no managers.
+                // The event is sent even if the apply failed: after a conflict the fields have been taken over already,
+                // so the retry no longer knows their earlier managers.
                 if let Some(note) = action.reverted(&overridden) {
                     self.event(EventType::Warning, Reason::DriftReverted, &note).await;
                 }
@@ -212,7 +215,8 @@ impl<'a> Pass<'a> {
                 let version = component.metadata.resource_version.as_deref();
                 let patch =
                     json!({"metadata": {"resourceVersion": version, "annotations": {labels::INVENTORY: inventory}}});
-                // Each inventory is an intent of its own, or a long chain of resources would count as contention.
+                // This write bypasses the reconcile's intent. Otherwise the many inventory updates of a long chain of
+                // resources would count as contention.
                 self.children.context.api.merge(&self.resolved.id, labels::STACKGATE, &patch).await?;
             }
             Action::RemoveFinalizer(id) => {
@@ -222,7 +226,8 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Takes in the result of a request, and returns whether the next may follow. A stale cache ends the reconcile.
+    /// Records the result of a request, and returns true if the next action may follow. A stale cache ends the
+    /// reconcile.
     fn note(&mut self, result: Result<(), Error>, action: Option<&Action>) -> Result<bool, Error> {
         let error = match result {
             Ok(()) => {
@@ -254,7 +259,8 @@ impl<'a> Pass<'a> {
         self.wait = self.wait.into_iter().chain([wait]).min();
     }
 
-    /// Keeps the status from turning Ready for the moment between a write and its being changed back.
+    /// Keeps the status at `Contended` until the child has settled, so that it does not turn Ready between a write and
+    /// the next revert.
     fn recall_contention(&mut self) {
         let Some(last) = Health::of(self.resolved.component.conditions()) else { return };
         if !last.is(Reason::Contended) || self.resolved.component.terminating() {

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use super::{Context, api::Error, queue::Next, release};
 
-/// The digests that are waiting out their `debounce`. After a restart the wait begins again.
+/// The ConfigDigests that are waiting for their `debounce` to pass. After a restart the wait begins again.
 #[derive(Default)]
 pub struct Bursts(Mutex<HashMap<Id, Burst>>);
 

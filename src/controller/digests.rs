@@ -17,7 +17,7 @@ pub struct Digests {
     known: Mutex<HashMap<Id, Known>>,
 }
 
-/// A digest, and the version that it was made from. Both are none for an object that does not exist.
+/// A digest, and the `resourceVersion` that it was computed from. Both are `None` for an object that does not exist.
 struct Known {
     version: Option<u64>,
     digest: Option<String>,
@@ -57,7 +57,7 @@ async fn load_key(api: &Api, id: &Id) -> Result<HashKey, Error> {
 }
 
 impl Context {
-    /// None if the ConfigMap or Secret does not exist.
+    /// Returns the digest of a ConfigMap or Secret, or `None` if it does not exist.
     pub async fn digest(&self, id: &Id) -> Result<Option<String>, Error> {
         let version = self.caches.version(id);
         if let Some(known) = self.digests.known.lock().get(id)

@@ -48,8 +48,8 @@ pub async fn copy(api: &Api, from: &LiveChild, to: &LiveChild) -> Result<(), Err
     api.merge(&to.id, labels::STACKGATE, &patch).await
 }
 
-/// The entries of exactly the version that was decided on. If a Secret has just lost its value, the plan has to say
-/// whether that is `KeyLost`.
+/// Reads a Secret's entries, and fails with `Stale` unless it is still at the version that was decided on. If the
+/// Secret has just lost its value, a new plan has to say whether that is `KeyLost`.
 async fn entries(api: &Api, secret: &LiveChild) -> Result<Entries, Error> {
     match api.content(&secret.id).await? {
         Some(content) if content.version == secret.resource_version.parse().ok() => Ok(content.entries),

@@ -1,4 +1,5 @@
-//! Reading a resource's object past the cache, which holds only Stackgate's own objects of the kinds in use.
+//! Reading a resource's object from the API server, since the cache holds only Stackgate's own objects of the kinds in
+//! use.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ use stackgate_model::{
 use super::Context;
 
 impl Context {
-    /// An object that comes without an id is read in whichever version the cluster prefers now.
+    /// Reads each wanted object. One that has no `Id` is read in the API version that the cluster prefers now.
     pub async fn locate(&self, component: &Id, wanted: Vec<(Identity, Option<Id>)>) -> BTreeMap<Identity, Located> {
         let mut groups = BTreeMap::new();
         for (identity, _) in wanted.iter().filter(|(_, id)| id.is_none()) {
@@ -36,7 +37,7 @@ impl Context {
             };
             let located = match id {
                 Some(id) => self.read(component, &id).await,
-                // Its CRD has gone, and all objects with it.
+                // The kind's CRD has been deleted, and all its objects with it.
                 None => Located::Absent,
             };
             (identity, located)

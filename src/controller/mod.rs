@@ -57,7 +57,7 @@ struct Context {
     release_problems: release::ReleaseProblems,
     bursts: config_digest::Bursts,
     rollouts: rollout::Rollouts,
-    /// For events, which do not go through [`Api`].
+    /// The client for writing Events, which do not go through [`Api`].
     client: Client,
     metrics: Metrics,
 }
@@ -68,7 +68,7 @@ impl Context {
     }
 }
 
-/// Never returns. Dropping the future stops all work at once.
+/// Runs all the controllers, and never returns. Dropping the future stops all work at once.
 pub async fn run(client: Client, caches: Arc<Caches>, metrics: Metrics) {
     let api = Api::new(client.clone(), caches.clone());
     let context = Arc::new(Context {
@@ -114,7 +114,7 @@ async fn work(context: Arc<Context>, queue: Arc<Queue>) {
         let result = AssertUnwindSafe(reconcile(&context, &id)).catch_unwind().instrument(span.clone()).await;
         let (outcome, next) = span.in_scope(|| error_policy(result));
         context.metrics.observe(id.kind, outcome, started.elapsed(), queue.len());
-        // What sums up many objects is asked for on each of their changes, and rests between rounds.
+        // An object that summarises many others is woken by each of their changes, so it pauses between reconciles.
         let sums_up = id.kind != Kind::Component;
         let rest = if sums_up { (3 * started.elapsed()).min(Duration::from_millis(500)) } else { Duration::ZERO };
         queue.finish(id, next, rest);

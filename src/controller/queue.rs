@@ -1,7 +1,7 @@
-//! Who is reconciled next. An object waits at most once, and is never worked on twice at the same time.
+//! The work queue. An object is queued at most once, and is never reconciled twice at the same time.
 //!
-//! kube's scheduler has one lane, in which a person's edit would wait behind a thousand Components that a Template
-//! edit has just woken.
+//! kube's scheduler has one lane, in which a person's edit would wait behind a thousand Components that a Template edit
+//! has just woken.
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -21,7 +21,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 pub enum Next {
     OnChange,
     After(Duration),
-    /// Later with each failure in a row.
+    /// Retry after a delay that grows with each consecutive failure.
     Retry,
 }
 
@@ -35,9 +35,9 @@ pub enum Lane {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     Waiting(Lane),
-    /// With the lane that it was asked for in since.
+    /// The object is being reconciled. If it has been queued again meanwhile, this holds the lane.
     Running(Option<Lane>),
-    /// Asked for again while it ran, and due when its timer ends.
+    /// The object was queued again during its last reconcile, and becomes due when its timer ends.
     Resting,
 }
 
@@ -88,7 +88,7 @@ impl State {
             self.add(id, Lane::Woken);
         }
         for lane in [Lane::Edited, Lane::Woken] {
-            // One that moved to the faster lane has left its name behind in the slower.
+            // An object that moved to the faster lane leaves a stale entry in the slower one, which is skipped here.
             while let Some(id) = self.lanes[lane as usize].pop_front() {
                 if let Some(place) = self.places.get_mut(&id).filter(|place| **place == Place::Waiting(lane)) {
                     *place = Place::Running(None);
@@ -110,13 +110,13 @@ impl Queue {
         self.state.lock().lanes.iter().map(VecDeque::len).sum()
     }
 
-    /// The caller must hand it back with [`Self::finish`].
+    /// Waits for the next object to reconcile. The caller must hand it back with [`Self::finish`].
     pub async fn take(&self) -> Id {
         loop {
             let due = {
                 let mut state = self.state.lock();
                 if let Some(id) = state.pop() {
-                    // There may be more, or a timer that nobody else is waiting for.
+                    // Wake another worker, since there may be more objects, or a timer that no worker is waiting for.
                     self.wake.notify_one();
                     return id;
                 }
@@ -129,7 +129,7 @@ impl Queue {
         }
     }
 
-    /// If it was woken while it ran, it runs again after `rest`.
+    /// Ends an object's reconcile. If the object was queued again meanwhile, it runs again after `rest`.
     pub fn finish(&self, id: Id, next: Next, rest: Duration) {
         let mut state = self.state.lock();
         let failures = state.failures.remove(&id).unwrap_or_default();
@@ -165,7 +165,7 @@ impl Queues {
         self.0.iter().map(|(_, queue)| queue)
     }
 
-    /// Does nothing for a kind that has no controller.
+    /// Queues an object, unless its kind has no controller.
     pub fn add(&self, id: Id, lane: Lane) {
         if let Some((_, queue)) = self.0.iter().find(|(kind, _)| *kind == id.kind) {
             queue.add(id, lane);

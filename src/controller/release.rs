@@ -118,7 +118,8 @@ async fn apply(
     }
 }
 
-/// Asks the API server, because the cache does not keep the labels of other people's objects.
+/// Returns true if the release's namespace has an object that the release installed. It asks the API server, because
+/// the cache does not keep the labels of other people's objects.
 async fn has_evidence(context: &Context, release: &HelmRelease) -> Result<bool, Error> {
     for kind in release::EVIDENCE_KINDS {
         let objects = context.api.list(kind, release.release_namespace()).await?;

@@ -1,4 +1,4 @@
-//! What is written on our own kinds: metadata, status and events.
+//! Writing the metadata, status and Events of Stackgate's own kinds.
 
 use std::time::{Duration, SystemTime};
 
@@ -40,7 +40,7 @@ impl Context {
         self.api.merge(id, labels::STACKGATE, &json!({"metadata": metadata})).await
     }
 
-    /// Lets a terminating object go.
+    /// Removes a finalizer from a terminating object.
     pub async fn release(&self, id: &Id, object: &(impl Stored + Sync), finalizer: &str) -> Result<(), Error> {
         let others: Vec<&String> = object.finalizers().iter().filter(|present| *present != finalizer).collect();
         let metadata = json!({"resourceVersion": object.meta().resource_version, "finalizers": others});
@@ -65,7 +65,7 @@ impl Context {
         self.api.set_status(id, object.uid(), &status).await
     }
 
-    /// Writes the status if it has changed, with an event if the reason has.
+    /// Writes the status if it has changed, and sends an Event if its reason has changed.
     pub async fn report<K: Stored + Sync>(
         &self,
         id: &Id,
@@ -82,12 +82,13 @@ impl Context {
         Ok(())
     }
 
-    /// An event is a courtesy: one that cannot be written holds nothing up.
+    /// Sends an Event. A failure is only logged, so that it holds up nothing.
     pub async fn event(&self, about: &ObjectReference, type_: EventType, reason: &str, note: &str) {
         tracing::info!(reason, "{note}");
         let note = Some(note[..note.floor_char_boundary(1024)].to_owned());
         let event = Event { type_, reason: reason.to_owned(), note, action: "Reconcile".to_owned(), secondary: None };
-        // A recorder that is used twice merges events of one reason, and keeps only the first one's note.
+        // Each Event gets a new recorder, because a recorder merges Events with the same reason and keeps only the
+        // first note.
         let recorder = Recorder::new(self.client.clone(), labels::STACKGATE.into());
         let sent = tokio::time::timeout(Duration::from_secs(5), recorder.publish(&event, about)).await;
         if !matches!(sent, Ok(Ok(()))) {

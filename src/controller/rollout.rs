@@ -14,7 +14,7 @@ use stackgate_model::{
 
 use super::{Context, api::Error, queue::Next};
 
-/// How many Components' turns are written side by side.
+/// How many Components have their rollout annotation written concurrently.
 const CONCURRENT_WRITES: usize = 8;
 
 /// What the leader remembers of each Template and VersionSet.
@@ -25,7 +25,7 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    /// Takes in any change of the cache.
+    /// Updates the remembered state after an object in the cache has changed.
     pub fn follow(&self, id: &Id, old: Option<&CachedObject>, new: Option<&CachedObject>) {
         match (old, new) {
             (Some(old), Some(new)) if Superseded::is_by(old, new) => {
@@ -40,15 +40,15 @@ impl Rollouts {
     }
 }
 
-/// What is left of a round for the caller to report.
+/// The outcome of one round of a rollout, for the caller to report.
 pub struct Round {
     pub decision: Decision,
-    /// A write that has failed for a reason that the status does not wait for.
+    /// The error of a failed write, if any. The caller reports the status first, and then returns this error.
     pub error: Option<Error>,
 }
 
 impl Round {
-    /// The round of an object that is not valid, which gets no revision and moves nobody.
+    /// Returns the empty round of an invalid object, which gets no revision and moves no Components.
     pub fn none() -> Self {
         Self { decision: Decision::default(), error: None }
     }
@@ -61,7 +61,7 @@ impl Round {
     }
 }
 
-/// Makes the writes for a valid Template or VersionSet.
+/// Writes the revisions of a valid Template or VersionSet, and moves the Components that are due.
 pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result<Round, Error> {
     let observed = context.observed();
     let superseded = context.rollouts.superseded.lock().entry(id.clone()).or_default().take(&object);
@@ -88,7 +88,7 @@ pub async fn advance(context: &Context, id: &Id, object: CachedObject) -> Result
     let write = |(component, patch)| async move { context.api.merge(&component, labels::STACKGATE, &patch).await };
     let writes = stream::iter(std::mem::take(&mut decision.turns)).map(write).buffer_unordered(CONCURRENT_WRITES);
     let results: Vec<Result<(), Error>> = writes.collect().await;
-    // A Component that has changed meanwhile wakes this object again.
+    // A conflict is ignored, since the Component that changed wakes this object again.
     let error = results.into_iter().filter_map(Result::err).find(|error| !error.is_stale());
     if let (Some(error), Some(health)) = (&error, &mut decision.health) {
         health.message = format!("{}; {error}", health.message);

@@ -56,7 +56,7 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
     next
 }
 
-/// Gives what keeps the namespace from being as it should.
+/// Creates or updates the Stack's namespace. Returns the health to report if something prevents that.
 async fn keep_namespace(context: &Context, stack: &Stack) -> Result<Option<Health>, Error> {
     let id = Kind::Namespace.named(stack.name());
     let present = context.observed().namespace(stack.name());
@@ -84,13 +84,14 @@ async fn keep_namespace(context: &Context, stack: &Stack) -> Result<Option<Healt
     Ok(None)
 }
 
-/// As a merge patch.
+/// Returns the merge patch that turns `from` into `to`.
 fn changes(from: &Strings, to: &Strings) -> Map<String, Value> {
     let changed = from.keys().chain(to.keys()).filter(|key| from.get(*key) != to.get(*key));
     changed.map(|key| (key.clone(), json!(to.get(key)))).collect()
 }
 
-/// Takes the next step, and gives what it waits for, or none when all is gone.
+/// Takes the next step of a teardown. Returns the health that says what it waits for, or `None` once everything is
+/// deleted.
 async fn tear_down(context: &Context, stack: &Stack) -> Result<Option<Health>, Error> {
     let mut step = teardown::next(stack, context.observed());
     if !matches!(step, Step::Wait(_)) {
@@ -111,7 +112,8 @@ async fn tear_down(context: &Context, stack: &Stack) -> Result<Option<Health>, E
     Ok(Some(Reason::Deleting.reconciling(waiting)))
 }
 
-/// Reads past the cache, which may not know that someone has just changed the policy to `Retain`, or let the Stack go.
+/// Fails with `Stale` unless the API server's Stack matches the cached one. Someone may just have changed the policy to
+/// `Retain`, or removed the finalizer.
 async fn confirm_stack(context: &Context, stack: &Stack) -> Result<(), Error> {
     let id = Kind::Stack.id_of(stack);
     let live = context.api.get::<PartialObjectMeta>(&id).await?.map(|live| live.metadata);
@@ -119,7 +121,8 @@ async fn confirm_stack(context: &Context, stack: &Stack) -> Result<(), Error> {
     live.filter(|live| edition(live) == edition(&stack.metadata) && held(live)).map(drop).ok_or(Error::Stale(id))
 }
 
-/// Nor may it know of a Component that came just before the deletion, or that the namespace has been disowned.
+/// Fails with `Stale` unless the API server's Components and namespace match the cached ones. A Component may have been
+/// created just before the deletion, or the namespace may have been disowned.
 async fn confirm_contents(context: &Context, stack: &Stack) -> Result<(), Error> {
     let (observed, id) = (context.observed(), Kind::Namespace.named(stack.name()));
     let live = context.api.list(Kind::Component, stack.name()).await?;
@@ -132,7 +135,8 @@ async fn confirm_contents(context: &Context, stack: &Stack) -> Result<(), Error>
     if same_components && same_owner { Ok(()) } else { Err(Error::Stale(id)) }
 }
 
-/// Changes with an object's spec, and when its deletion begins.
+/// Returns the UID and generation, which change when an object is recreated, its spec is edited, or its deletion
+/// begins.
 fn edition(metadata: &ObjectMeta) -> (Option<&str>, Option<i64>) {
     (metadata.uid.as_deref(), metadata.generation)
 }

@@ -1,4 +1,5 @@
-//! Templates: keep their revisions and roll them out, say who uses one, and hold it until they are gone.
+//! Templates: keep their revisions, roll them out, report which Components use them, and hold the finalizer until none
+//! does.
 
 use std::time::Duration;
 

@@ -13,13 +13,13 @@ use stackgate_model::Id;
 
 use super::api::Error;
 
-/// So many writes go out without delay.
+/// This many repeated writes are sent without delay.
 const BURST: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_mins(1);
-/// One repeat is forgotten for each such time in which a write was allowed and none was needed.
+/// One repeat is forgotten for each interval of this length in which a write was allowed but not needed.
 const FORGET_EVERY: Duration = Duration::from_secs(10);
-/// An object counts as contended until one write has lasted this long.
+/// An object counts as contended until a write has gone this long without being reverted.
 const SETTLE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +61,7 @@ impl History {
 }
 
 impl Throttle {
-    /// Fails if the write has to wait. One that has been failing then gives the same error again, so that the status
+    /// Fails if the write has to wait. If the last attempt failed, its error is returned again, so that the status
     /// which reports it does not change.
     pub fn admit(&self, id: &Id, verb: Verb, intent: u64, now: Instant) -> Result<(), Error> {
         let histories = self.0.lock();
@@ -94,7 +94,7 @@ impl Throttle {
         {
             repeats += history.repeats_remembered(now);
         }
-        // A cache that is behind explains a few such answers. More than that must show in the status.
+        // A lagging cache explains a few 404s or 409s. More than that must show in the status.
         if repeats > BURST && failure.as_ref().is_some_and(Error::is_stale) {
             failure = Some(Error::failed("write", id, &"the API server keeps answering 404 Not Found or 409 Conflict"));
         }
@@ -102,7 +102,8 @@ impl Throttle {
         failure
     }
 
-    /// If the object has just been put back once more than the burst allows: how long until that counts as settled.
+    /// Returns how long until the object counts as settled, if it has just been rewritten more often than [`BURST`]
+    /// allows.
     pub fn unsettled(&self, id: &Id, now: Instant) -> Option<Duration> {
         let histories = self.0.lock();
         let remaining = |verb| {

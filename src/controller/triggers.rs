@@ -27,7 +27,7 @@ pub async fn run(context: &Context, queues: &Queues) {
                     context.rewritten.forget(&id);
                     context.bursts.forget(&id);
                 }
-                // The name of a monitor that has gone is free for the releases that were refused one.
+                // Deleting a monitor frees its name, so the releases that had a name conflict try again.
                 if new.is_none() && id.kind == Kind::WorkloadMonitor {
                     let problems = context.release_problems.reasons().into_iter();
                     queues.wake(problems.filter(|(_, reason)| *reason == CONFLICT).map(|(release, _)| release));

@@ -1,4 +1,4 @@
-//! Comparing with other files.
+//! `--base`: comparing with other files rather than with a cluster.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,8 @@ pub fn compare(input: &Input, args: &InputArgs, base: &[PathBuf]) -> Result<Comp
     let reads_stdin = |paths: &[PathBuf]| paths.iter().any(|path| path.as_os_str() == "-");
     ensure!(!(reads_stdin(&args.paths) && reads_stdin(base)), "only one of PATH and --base can be `-`");
     let base = Input::load(&InputArgs { paths: base.to_vec(), ..args.clone() }).context("cannot use the base")?;
-    // What cannot be read would pass for new. A mistake in an object that can be read may be just what the files mend.
+    // An unreadable object in the base would look new, so that is an error. An invalid but readable one is allowed,
+    // since the files may be fixing it.
     let faults: Vec<_> = base.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).cloned().collect();
     if !faults.is_empty() {
         bail!("cannot use the base\n{}", Report::new(&base, faults, Vec::new()).problems(false).trim_end());

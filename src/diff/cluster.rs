@@ -1,4 +1,4 @@
-//! Comparing with a cluster: reading what the files reach, and no more.
+//! Comparing with a cluster, reading only the objects that the files can affect.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::check::Input;
 use crate::fetch::{Fetched, Fetcher, Filter};
 
 const OURS: Filter<'_> = Filter { labels: Some(labels::OURS), only_metadata: false };
-/// Of other people's objects it matters only that their names are taken.
+/// Only the metadata of other people's objects is read, since all that matters is that their names are taken.
 const THEIRS: Filter<'_> = Filter { labels: Some("app.kubernetes.io/managed-by!=stackgate"), only_metadata: true };
 
 pub async fn compare(input: &Input, namespace: &str, fetcher: &Fetcher) -> Result<Comparison> {
@@ -68,8 +68,8 @@ pub async fn compare(input: &Input, namespace: &str, fetcher: &Fetcher) -> Resul
     Ok(comparison)
 }
 
-/// The Components that the files may reach, what those take their meaning from, and the files' own objects as they
-/// are now.
+/// Fetches the Components that the files may affect, their Templates, Stacks and VersionSets, and the live versions of
+/// the files' own objects.
 async fn definitions(
     input: &Input,
     in_files: &BTreeSet<Id>,
@@ -122,12 +122,13 @@ fn reaches_all_namespaces(input: &Input) -> bool {
 fn add(comparison: &mut Comparison, install: &Install, objects: Vec<Fetched>) {
     let read = parallel::map("Decoding objects", &objects, &|(id, json)| CachedObject::read(id, json, install).ok());
     for ((id, json), cached) in objects.into_iter().zip(read) {
-        // One that does not decode still takes its name.
+        // An object that does not decode still occupies its name.
         comparison.add_existing(id, cached.unwrap_or(CachedObject::Foreign), Some(json));
     }
 }
 
-/// Few users may read volumes and their classes, so that is told only of files that say something of storage.
+/// Returns the unreadable objects that are worth reporting. Few users may read a PersistentVolume or a StorageClass, so
+/// those are reported only if the files mention storage.
 pub fn worth_telling(input: &Input, mut unseen: BTreeSet<Id>) -> BTreeSet<Id> {
     let has_storage =
         input.objects.iter().any(|object| object.node.get("spec").is_some_and(|s| s.get("storage").is_some()));

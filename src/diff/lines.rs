@@ -17,7 +17,7 @@ pub fn of(group: &Group) -> Vec<String> {
             lines.push(format!("  (as in {}; the others have other values)", group.components[0].qualified()));
         }
     }
-    // A tab or a leading space is content, and nothing else may reach a terminal.
+    // Tabs and leading spaces are content, but no other control character may reach a terminal.
     let is_unprintable = |c: char| c != '\t' && (c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'));
     lines.iter().map(|line| line.replace(is_unprintable, "\u{fffd}")).collect()
 }

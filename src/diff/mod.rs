@@ -127,7 +127,7 @@ fn diagnose(input: &Input, comparison: &Comparison) -> Vec<Diagnostic> {
     diagnostics
 }
 
-/// The objects of the files that can make a difference to a Component, in their order.
+/// Returns the objects in the files that can affect a Component, in the order in which they appear.
 fn objects(input: &Input, namespace: &str) -> Result<Vec<(Id, Value)>> {
     let mut objects = Vec::new();
     for file in &input.files {

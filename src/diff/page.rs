@@ -58,7 +58,7 @@ impl Page<'_> {
         page + &more(left_out)
     }
 
-    /// `problems` is what `check` would print of the files.
+    /// Renders the diff as Markdown. `problems` is what `check` would print for the files.
     pub fn markdown(&self, problems: &str) -> String {
         let mut page = format!("### Stackgate: {}\n", self.headline());
         for section in self.effects() {
@@ -185,7 +185,7 @@ fn more(left_out: usize) -> String {
     }
 }
 
-/// More backticks than the text has in a row, so that nothing in it can end the code.
+/// Returns a run of backticks longer than any in the text, so that the text cannot end its code span or block.
 fn backticks(text: &str, at_least: usize) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
     "`".repeat(at_least.max(longest + 1))

@@ -1,4 +1,4 @@
-//! One JSON value, or several in a row.
+//! Reading a file that holds one JSON value, or several in a row.
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Number;
@@ -60,7 +60,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// A raw value is a slice of the text, so its address gives its place.
+    /// Returns a raw value's span. The value is a slice of the text, so its address gives its offset.
     fn span(&self, raw: &RawValue) -> Span {
         let start = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
         Span::new(start, start + raw.get().len())

@@ -25,7 +25,7 @@ const MOST_VALUES: usize = 8_000_000;
 const DEEPEST: usize = 100;
 const MOST_REMARKS: usize = 100;
 
-/// Something to say about a file's text, whatever objects it holds.
+/// An error or warning about a file's syntax, as opposed to the objects in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remark {
     pub span: Span,

@@ -44,7 +44,7 @@ pub struct Entry {
 }
 
 impl Content {
-    /// Of entries with the same key, the last stays.
+    /// Builds a map. If several entries have the same key, the last one wins.
     pub(super) fn map(mut entries: Vec<Entry>) -> Self {
         entries.reverse();
         entries.sort_by(|a, b| a.key.cmp(&b.key));
@@ -77,7 +77,7 @@ impl Node {
         }
     }
 
-    /// A copy with more fields, which stand where the map begins.
+    /// Returns a copy of the map with these fields added. Their spans point to the start of the map.
     pub(super) fn with(&self, fields: &[(&str, &str)]) -> Self {
         let span = Span::new(self.span.start, self.span.start);
         let added = fields.iter().map(|&(key, text)| Entry {
@@ -88,8 +88,8 @@ impl Node {
         Self { span: self.span, content: Content::map(self.entries().iter().cloned().chain(added).collect()) }
     }
 
-    /// What to point at for a field: its key, with its value if that is a scalar. For a field that is missing, the
-    /// nearest that is there.
+    /// Returns the span to highlight for a field: its key, and its value if that is a scalar. For a missing field, it
+    /// returns the span of the nearest parent that exists.
     pub fn locate(&self, path: &Path) -> Span {
         let mut node = self;
         let mut span = self.entry("kind").map_or(self.span, Entry::span);
@@ -105,7 +105,7 @@ impl Node {
         span
     }
 
-    /// The spans of all scalars within, keys aside.
+    /// Adds the spans of all scalar values in this node to `spans`. Keys are left out.
     pub fn value_spans(&self, spans: &mut Vec<Span>) {
         match &self.content {
             Content::List(items) => items.iter().for_each(|item| item.value_spans(spans)),
@@ -130,7 +130,7 @@ impl Node {
 impl Entry {
     fn span(&self) -> Span {
         let scalar = !matches!(self.value.content, Content::List(_) | Content::Map(_) | Content::Null);
-        // The value of an alias stands earlier, at its anchor.
+        // An alias's value has the span of its anchor, which ends before the key does.
         Span::new(self.key_span.start, self.key_span.end.max(if scalar { self.value.span.end } else { 0 }))
     }
 }

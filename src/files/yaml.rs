@@ -11,7 +11,7 @@ use super::node::Entry;
 use super::{Content, DEEPEST, MOST_REMARKS, MOST_VALUES, Node, Reading, Remark, Span, json, scalar};
 
 const MOST_ALIASED_MIB: usize = 16;
-/// What a value counts for towards that limit, apart from its text.
+/// How many bytes a value counts for towards the limit on aliases, in addition to its text.
 const VALUE_BYTES: usize = 16;
 
 /// Reads a text from the offset `from` to its end.
@@ -75,7 +75,7 @@ pub(super) fn warn_of_repeats<'a>(entries: impl Iterator<Item = &'a Entry>, read
     }
 }
 
-/// How much a node comes to once its aliases are written out.
+/// The size of a node once its aliases are expanded.
 #[derive(Clone, Copy)]
 struct Extent {
     bytes: usize,

@@ -18,10 +18,11 @@ use crate::fetch::{Fetcher, Filter, describe_unseen};
 
 const DEADLINE: Duration = Duration::from_mins(1);
 
-/// Secrets are only ever referred to. The others are the cluster's own records, of which there are many.
+/// The kinds that are not read. An import only refers to Secrets by name, and the other kinds are the cluster's own
+/// records, of which there are many.
 const NOT_READ: [&str; 6] = ["Secret", "Event", "Endpoints", "ControllerRevision", "Lease", "PodMetrics"];
 
-/// Without these the result would be wrong, and not just incomplete.
+/// The kinds that must be readable, since without them the result would be wrong and not just incomplete.
 const NEEDED: [&str; 4] = ["Deployment", "StatefulSet", "Service", "PersistentVolumeClaim"];
 
 pub struct Live {
@@ -47,7 +48,7 @@ pub async fn read(connection: &Connection, namespace: Option<&str>) -> Result<Li
     for resource in &kinds {
         let kind = Kind::custom(resource, true);
         for (_, json) in fetcher.within(kind, &namespaces, Filter::default()).await? {
-            // The items of a list do not say what they are.
+            // The items of a list have no `apiVersion` or `kind`.
             let mut object: Value = serde_json::from_str(&json)?;
             object["apiVersion"] = resource.api_version.as_str().into();
             object["kind"] = resource.kind.as_str().into();

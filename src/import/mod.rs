@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(if is_incomplete { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Returns none once it has reported that the files have errors.
+/// Imports the objects in the files. If the files have errors, it prints them and returns `None`.
 fn from_files(args: &Args, mut options: Options) -> Result<Option<Import>> {
     options.namespace = match &args.namespace {
         Some(namespace) => Some(namespace.clone()),

@@ -17,7 +17,8 @@ use crate::install::{self, NAME};
 
 pub const SERVING_SECRET: &str = "stackgate-tls";
 const SELF_SIGNED: &str = "stackgate-self-signed";
-/// Not the name of the self-managed CA's Secret, so that an install can move from one way to the other.
+/// The name of cert-manager's CA. It differs from that of the self-managed CA's Secret, so that an install can switch
+/// between the two.
 const CA: &str = "stackgate-issuer";
 const TEN_YEARS: &str = "87600h0m0s";
 
@@ -35,7 +36,7 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
         is_ca: Some(true),
         common_name: Some("Stackgate CA".into()),
         duration: Some(TEN_YEARS.into()),
-        // With the same key, a renewed CA vouches for the certificates that pods still serve.
+        // The key is never rotated, so that a renewed CA still verifies the certificates that pods are serving.
         ..certificate(CA, SELF_SIGNED, KeyRotation::Never)
     };
     stream.add(&Certificate { metadata: named(CA), spec })?;

@@ -78,7 +78,8 @@ fn render(args: &Args) -> Result<String> {
     Ok(stream.0)
 }
 
-/// None for a namespace of Kubernetes' own, whose pods `restricted` would stop.
+/// Returns Stackgate's Namespace. Returns `None` for `default` and `kube-*`, where the `restricted` Pod Security level
+/// would block other pods.
 fn namespace(name: &str) -> Option<Namespace> {
     let mut metadata = metadata(name, None);
     metadata.labels.get_or_insert_default().insert("pod-security.kubernetes.io/enforce".into(), "restricted".into());

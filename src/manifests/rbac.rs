@@ -13,7 +13,7 @@ use stackgate_model::{api::GROUP, labels};
 use super::{Args, Stream, Tls, metadata, strings};
 use crate::install::NAME;
 
-/// Lists are written as words with spaces between them.
+/// An RBAC rule and its reason. `resources` and `verbs` are space-separated lists.
 struct Rule {
     group: &'static str,
     resources: &'static str,
@@ -119,7 +119,7 @@ const RESOURCES: &[Rule] = &[
 ];
 const AS_RESOURCES: &str = "Keep these where a Template has them as resources";
 
-/// Left out when cert-manager issues the certificate.
+/// The rule for writing `caBundle`. It is left out when cert-manager issues the certificate.
 const SELF_MANAGED_TLS: Rule = Rule {
     name: Some(NAME),
     ..rule(
@@ -193,7 +193,8 @@ pub fn add(stream: &mut Stream, args: &Args) -> Result<()> {
     add_user_roles(stream)
 }
 
-/// The kinds that Templates may have as `resources` come from every ClusterRole with our label.
+/// Adds the aggregated ClusterRole for Templates' `resources`. It collects the rules of every ClusterRole with our
+/// label.
 fn add_resource_roles(stream: &mut Stream, args: &Args) -> Result<()> {
     let label = BTreeMap::from([(labels::AGGREGATE.to_owned(), "true".to_owned())]);
     let mut default_kinds = metadata(&format!("{NAME}-default-resources"), None);

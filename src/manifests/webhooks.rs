@@ -14,15 +14,17 @@ use super::{Args, Stream, Tls, cert_manager, metadata, strings};
 use crate::install::NAME;
 
 const MUTATED: &[&str] = &["components", "stacks", "templates"];
-/// These get no metadata. But in an update, only a mutating webhook comes before the API server's own validation.
+/// These kinds get no metadata from the mutating webhook. It sees their updates only so that it can refuse a schema
+/// violation before the API server answers 422.
 const MUTATED_ON_UPDATE: &[&str] = &["configdigests", "versionsets", "workloadmonitors"];
 const VALIDATED: &[&str] =
     &["components", "components/scale", "configdigests", "stacks", "templates", "versionsets", "workloadmonitors"];
 
-/// The controller makes these, and must be able to while no webhook answers.
+/// The controller creates these kinds, and must be able to while no webhook answers, so only updates are validated.
 const VALIDATED_ON_UPDATE: &[&str] = &["templaterevisions", "versionsetrevisions"];
 
-/// With this, labels, annotations and finalizers can be changed while Stackgate is down.
+/// The match condition that skips updates which leave `spec` alone. So labels, annotations and finalizers can be
+/// changed while Stackgate is down.
 const SPEC_CHANGES: &str = "request.operation == 'CREATE' || \
     (has(object.spec) ? !has(oldObject.spec) || object.spec != oldObject.spec : has(oldObject.spec))";
 
@@ -59,7 +61,7 @@ fn webhook(args: &Args, webhook: Webhook, resources: &[&str]) -> ValidatingWebho
     ValidatingWebhook {
         name: format!("{}.{GROUP}", webhook.as_str()),
         admission_review_versions: strings(&["v1"]),
-        // No `caBundle`: applying these again then leaves the one that is in place.
+        // `caBundle` is left out, so that applying the manifests again keeps the one that is in place.
         client_config: WebhookClientConfig {
             url: args.url.as_ref().map(|url| url.join(&webhook.path())),
             service: args.url.is_none().then_some(service),

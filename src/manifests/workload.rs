@@ -28,7 +28,7 @@ pub fn add(stream: &mut Stream, args: &Args, image: &str) -> Result<()> {
     stream.add(&Service { metadata: metadata.clone(), spec: Some(service()), status: None })?;
     stream.add(&Deployment { metadata: metadata.clone(), spec: Some(deployment(args, image)), status: None })?;
     let budget = PodDisruptionBudgetSpec {
-        // Not `minAvailable`, with which a single replica would block every drain.
+        // With `minAvailable` instead, a single replica would block every drain.
         max_unavailable: Some(IntOrString::Int(1)),
         min_available: None,
         selector: Some(selector()),

@@ -59,7 +59,7 @@ async fn resume(target: &Target) -> Result<()> {
     let is_paused = object.annotations().get(labels::ROLLOUT).is_some_and(|value| value == labels::PAUSED);
     let cached = target.decode(&object)?;
     let waits = [Reason::RolloutPaused, Reason::RolloutHalted, Reason::RolledBack];
-    // A request that nobody needs could approve a wave that comes to wait a moment later.
+    // A needless resume request could approve a wave that starts waiting a moment later.
     if let Some(reported) = rollout::reported(&cached)
         && reported.is_current
         && !is_paused

@@ -77,7 +77,7 @@ async fn follow(target: &Target, client: &Client, mut shown: String) -> Result<E
     bail!("{target} has been deleted")
 }
 
-/// Prints the progress unless it is as last `shown`. Returns the exit status once the rollout has ended.
+/// Prints the progress if it differs from `shown`. Returns the exit status once the rollout has ended.
 fn show(target: &Target, object: &DynamicObject, shown: &mut String) -> Result<Option<ExitCode>> {
     let cached = target.decode(object)?;
     let (text, verdict) = match rollout::reported(&cached) {

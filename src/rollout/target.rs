@@ -78,7 +78,7 @@ impl Target {
         patched.map(drop).map_err(explain).with_context(|| format!("cannot annotate {self}"))
     }
 
-    /// Its revisions, oldest first.
+    /// Lists the target's revisions, oldest first.
     pub async fn revisions(&self, client: &Client) -> Result<Vec<Revision>> {
         let kind = if self.id.kind == Kind::Template { Kind::TemplateRevision } else { Kind::VersionSetRevision };
         let listed = api(client, kind).list(&ListParams::default()).await;

@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut present = stored.as_object().cloned().unwrap_or_default();
     let rollout = present.remove("rollout");
     let present = Value::Object(present);
-    // The revisions after the stable one have failed or were superseded, so they are nothing to go back to.
+    // The revisions after the stable one have failed or were superseded, so the default skips them.
     let stable = reported(&target.decode(&object)?).map_or(i64::MAX, |reported| reported.stable);
     // As in kubectl, revision 0 stands for the one before.
     let revision = match args.to_revision.as_deref() {
@@ -92,7 +92,7 @@ async fn edit(target: &Target, client: &Client, operations: &Value, dry_run: boo
     Ok(())
 }
 
-/// The GitOps tool whose marks the object has.
+/// Returns the GitOps tool that manages the object, judging by its labels and annotations.
 fn applied_by(object: &DynamicObject) -> Option<&'static str> {
     let has = |key: &str| object.labels().contains_key(key) || object.annotations().contains_key(key);
     if has("kustomize.toolkit.fluxcd.io/name") || has("helm.toolkit.fluxcd.io/name") {

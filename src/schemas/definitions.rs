@@ -36,7 +36,7 @@ impl From<Schemas> for Definitions {
 }
 
 impl Definitions {
-    /// Takes one group's `components.schemas`, and gives back the kinds that they do not describe.
+    /// Builds the definitions from one group's `components.schemas`. Also returns the kinds that those do not describe.
     pub fn from_openapi(mut schemas: BTreeMap<String, Value>, kinds: &[Kind]) -> (Self, Vec<&Kind>) {
         let mut missing: Vec<&Kind> = kinds.iter().collect();
         for schema in schemas.values_mut() {
@@ -68,8 +68,8 @@ impl Definitions {
         Self { definitions }
     }
 
-    /// Groups repeat the types that they share. The first stays, unless the later one comes from the group that
-    /// serves it.
+    /// Adds another group's definitions. Groups repeat the types that they share, so the first definition is kept,
+    /// unless the later one comes from the group that serves the type.
     pub fn merge(&mut self, other: Self) {
         for (key, schema) in other.definitions {
             let serves = |schema: &Value| schema.get(SCOPE).is_some();
@@ -79,7 +79,7 @@ impl Definitions {
         }
     }
 
-    /// A reference that leads nowhere becomes "any value", so that readers can rely on the rest.
+    /// Returns the schemas. A dangling reference becomes "any value", so that readers can resolve every reference.
     pub fn into_schemas(mut self) -> Schemas {
         let keys: BTreeSet<String> = self.definitions.keys().cloned().collect();
         for schema in self.definitions.values_mut() {

@@ -1,4 +1,4 @@
-//! Bringing one cluster's file up to date, and deciding when to look again.
+//! Updating one cluster's schema file, and deciding when to poll the cluster again.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -25,21 +25,21 @@ const CATCH_UP: Duration = Duration::from_secs(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 const SLOWEST_LOOK: Duration = Duration::from_mins(5);
 
-/// Why a group's definitions are not the present ones.
+/// Why a group's definitions are out of date.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Gap {
     /// Discovery is ahead of OpenAPI.
     Lagging(String),
-    /// Discovery fails, and will show when that is over.
+    /// Discovery fails for the group. A later discovery will show when it has recovered.
     Unavailable(String),
-    /// Its OpenAPI document could not be read.
+    /// The group's OpenAPI document could not be read.
     Unread(String),
 }
 
 pub struct Export {
     source: Source,
     folder: Arc<Folder>,
-    /// A hash of what the file was built from, and of the file. Looking again is cheap while both stay the same.
+    /// A hash of the file and of what it was built from. The file is not rebuilt while this stays the same.
     built: Option<u64>,
     gaps: Vec<Gap>,
     reported: Vec<Gap>,
@@ -50,7 +50,7 @@ impl Export {
         Self { source, folder, built: None, gaps: Vec::new(), reported: Vec::new() }
     }
 
-    /// Refreshes the file until OpenAPI has caught up, or has had its time.
+    /// Refreshes the file until OpenAPI has caught up with discovery, or [`CATCH_UP`] has passed.
     pub async fn once(&mut self, name: &FileName) -> Result<()> {
         self.rebuild(name).await?;
         let deadline = Instant::now() + CATCH_UP;
@@ -62,7 +62,7 @@ impl Export {
         Ok(())
     }
 
-    /// Refreshes the file, and says whether every group is current.
+    /// Refreshes the file, and returns true if every group is up to date.
     pub async fn refresh(&mut self, name: &FileName) -> Result<bool> {
         self.rebuild(name).await?;
         self.report(name);
@@ -151,8 +151,8 @@ fn fingerprint(groups: &[Group], file: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// When to look at a cluster. Nothing announces that OpenAPI has caught up with a change, so each change is followed
-/// by looks at growing intervals.
+/// When to poll a cluster. Nothing announces that OpenAPI has caught up with a change, so each change is followed by
+/// polls at growing intervals.
 pub struct Pace<T> {
     pub changes: watch::Receiver<T>,
     pause: Duration,
@@ -163,7 +163,7 @@ impl<T> Pace<T> {
         Self { changes, pause: QUIET }
     }
 
-    /// Waits for the next look, which comes sooner while the last one left something open.
+    /// Waits until the next poll is due. That is sooner if the last one was not `settled`.
     pub async fn next(&mut self, settled: bool) {
         self.pause = (self.pause * 2).min(if settled { SLOWEST_LOOK } else { SLOWEST_RETRY });
         if self.changed_within(self.pause).await {

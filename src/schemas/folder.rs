@@ -77,7 +77,7 @@ impl Folder {
         Ok(Self { path: path.to_owned(), encoder, owners: Mutex::new(owners) })
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file of the folder. The result is empty if there is no such file.
     pub fn read(&self, name: &FileName) -> Result<Vec<u8>> {
         read(&self.path.join(&name.0))
     }
@@ -101,7 +101,8 @@ impl Folder {
         self.owners.lock().values().cloned().collect()
     }
 
-    /// Records a file as a cluster's, before it is written, so that no crash can leave one of ours unrecorded.
+    /// Records that a file belongs to a logical cluster. Call it before writing the file, so that a crash cannot leave
+    /// one of our files unrecorded.
     pub fn claim(&self, name: &FileName, cluster: &str) -> Result<()> {
         let mut owners = self.owners.lock();
         match owners.get(name) {
@@ -135,7 +136,7 @@ impl Folder {
         let write = || -> io::Result<()> {
             let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?;
             file.write_all(bytes)?;
-            // The gateway is often another user. To read credentials, it has to share our group.
+            // The gateway often runs as another user. To read a file with credentials, it has to be in our group.
             let mode = if self.encoder.has_credentials() { 0o640 } else { 0o644 };
             file.as_file().set_permissions(Permissions::from_mode(mode))?;
             file.as_file().sync_all()?;

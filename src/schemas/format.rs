@@ -50,7 +50,7 @@ struct ClusterMetadata {
 
 #[derive(Clone, Serialize)]
 struct Auth {
-    /// In base64.
+    /// The kubeconfig, in base64.
     kubeconfig: String,
     #[serde(rename = "type")]
     type_: &'static str,
@@ -69,7 +69,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// The address and CA are taken from the export's own `config`. Its credentials never are.
+    /// Takes the server's address and CA from the exporter's own `config`, but never its credentials.
     pub fn new(format: Format, config: &kube::Config, gateway_kubeconfig: Option<&Path>) -> Result<Self> {
         if format == Format::Definitions {
             ensure!(gateway_kubeconfig.is_none(), "--gateway-kubeconfig needs --format openmfp or platform-mesh");

@@ -28,7 +28,8 @@ use crate::output::causes;
 const WORKSPACES_AT_ONCE: usize = 4;
 const RETRY: Duration = Duration::from_secs(5);
 
-/// A kubeconfig for kcp usually points into one workspace, and we need them all.
+/// Returns the server's URL without `/clusters/...`. A kubeconfig for kcp usually points into one workspace, and the
+/// export needs them all.
 pub fn base_url(server: &Uri) -> Result<Uri> {
     let path = server.path();
     let base = path.rfind("/clusters/").map_or(path, |start| &path[..start]);
@@ -47,7 +48,7 @@ pub async fn once(client: Client, folder: Arc<Folder>) -> Result<ExitCode> {
             _ => {}
         }
     }
-    // Deleted workspaces come first, since a new one may have taken the path of one.
+    // Deleted workspaces are handled first, since a new workspace may have taken the path of a deleted one.
     let unbound = &folder.clusters() - &bound;
     let mut failures = 0;
     for (clusters, bound) in [(unbound, false), (bound, true)] {
@@ -82,7 +83,7 @@ pub async fn watch(client: Client, folder: Arc<Folder>) -> Result<()> {
             Some(ended) = tasks.join_next() => {
                 let cluster: String = ended.context("a workspace's export failed")?;
                 followed.remove(&cluster);
-                // A binding may have come just as it ended.
+                // An APIBinding may have been created just as the workspace's task ended.
                 bindings.present.contains_key(&cluster).then_some(cluster).into_iter().collect()
             }
             else => return Ok(()),
@@ -140,7 +141,7 @@ struct Bindings {
 }
 
 impl Bindings {
-    /// Gives the clusters that need a look.
+    /// Applies a watch event, and returns the logical clusters that have to be polled again.
     fn apply(&mut self, event: Event<DynamicObject>, folder: &Folder) -> BTreeSet<String> {
         match event {
             Event::Init => self.listing.clear(),
@@ -192,7 +193,7 @@ impl Workspace {
         Self { cluster, export: Export::new(source.clone(), Arc::clone(folder)), source, folder: Arc::clone(folder) }
     }
 
-    /// Says whether it worked.
+    /// Exports the workspace once, and returns true if that succeeded.
     async fn once(mut self, bound: bool) -> bool {
         let result = match self.locate(bound).await {
             Ok(Some(name)) => self.export.once(&name).await,
@@ -213,12 +214,12 @@ impl Workspace {
                 other => other.map(|_| false),
             };
             drop(turn);
-            // Without bindings, no event will tell of its deletion.
+            // A workspace without APIBindings is polled more often, since no event will announce its deletion.
             pace.next(result.inspect_err(|error| self.complain(error)).unwrap_or(false) && bound).await;
         }
     }
 
-    /// Claims the workspace's file, and removes those that it no longer has. `None` if it is gone.
+    /// Claims the workspace's file, and removes its files of other names. Returns `None` if the workspace is gone.
     async fn locate(&self, bound: bool) -> Result<Option<FileName>> {
         let name = self.path(bound).await?.map(FileName::try_from).transpose()?;
         if let Some(name) = &name {

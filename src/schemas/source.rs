@@ -30,7 +30,7 @@ pub struct Group {
     pub name: String,
     /// Such as `apis/apps/v1`.
     pub path: String,
-    /// Its address in OpenAPI's index, which holds a hash of its schemas. A new group has none at first.
+    /// The group's URL in the OpenAPI index, which includes a hash of its schemas. A new group has none at first.
     pub published: Option<String>,
     /// Its kinds, or why they cannot be listed.
     pub kinds: Result<Vec<Kind>, String>,
@@ -111,7 +111,7 @@ impl Source {
     }
 
     pub async fn schemas(&self, group: &Group) -> Result<BTreeMap<String, Value>> {
-        // Without the index's hash, which would be answered with a redirect once it is out of date.
+        // The URL omits the index's hash, because an outdated hash would be answered with a redirect.
         Ok(self.get::<Document>(&format!("openapi/v3/{}", group.path)).await?.components.schemas)
     }
 }

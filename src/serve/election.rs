@@ -1,7 +1,8 @@
-//! Leader election by a Lease. Every write replaces the very version that was read, so of two rivals one fails.
+//! Leader election with a Lease. Every write carries the `resourceVersion` that was read, so of two candidates one
+//! fails.
 //!
-//! No clocks are compared: a rival waits until it has itself seen the Lease unchanged for its whole duration, and
-//! the leader trusts a renewal for two thirds of that, counted from before it was sent.
+//! No clocks are compared. A candidate waits until it has itself seen the Lease unchanged for its whole duration. The
+//! leader trusts a renewal for two thirds of that duration, counted from before the renewal was sent.
 
 use std::fs;
 use std::sync::Arc;
@@ -39,9 +40,9 @@ pub struct Election {
     identity: String,
     duration: Duration,
     leadership: Leadership,
-    /// The Lease as it was last read, and since when it has been so. A deleted Lease keeps its last sighting.
+    /// The Lease as it was last read, and when it was first seen in that state. If the Lease is deleted, this is kept.
     seen: Option<(LeaseSpec, Instant)>,
-    /// Its `resourceVersion` then, or 0 if it did not exist.
+    /// The Lease's `resourceVersion` at the last read, or 0 if it did not exist.
     seen_version: u64,
     caches: Arc<Caches>,
 }
@@ -65,7 +66,7 @@ impl Election {
         loop {
             let (held, trouble) = match timeout(self.duration / 2, self.attempt()).await {
                 Ok(Ok(held)) => (held, None),
-                // A rival was quicker; the next look shows who.
+                // Another replica wrote the Lease first. The next read shows which.
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => (false, None),
                 Ok(Err(kube::Error::Api(status))) => (false, Some(status.message)),
                 Ok(Err(error)) => (false, Some(causes(&error))),
@@ -101,14 +102,14 @@ impl Election {
             }
             Ok::<_, kube::Error>(())
         };
-        // A renewal that was cut off may still land between the read and the write.
+        // The release is tried twice, since a cancelled renewal may still land between its read and its write.
         let twice = async { release().await.is_ok() || release().await.is_ok() };
         if self.seen.is_some() && timeout(RELEASE_LIMIT, twice).await != Ok(true) {
             warn!("cannot release the Lease; it will expire");
         }
     }
 
-    /// Whether this replica holds the Lease afterwards.
+    /// Tries to take or renew the Lease. Returns true if this replica holds it afterwards.
     async fn attempt(&mut self) -> kube::Result<bool> {
         let found = self.api.get_opt(NAME).await?;
         self.observe_version(found.as_ref());
@@ -136,8 +137,8 @@ impl Election {
         Ok(true)
     }
 
-    /// The Lease changes every few seconds, so a restore of etcd takes it back too. That tells of the restore even if
-    /// this process was frozen or cut off meanwhile, and saw no outage.
+    /// Invalidates the cache if the Lease's `resourceVersion` has gone back. The Lease changes every few seconds, so
+    /// this reveals a restore of etcd even if this process was frozen or cut off and saw no outage.
     fn observe_version(&mut self, lease: Option<&Lease>) {
         let version = lease.and_then(|lease| lease.metadata.resource_version.as_ref()?.parse().ok()).unwrap_or(0);
         if version < self.seen_version {

@@ -76,7 +76,7 @@ pub struct Args {
 
 impl Args {
     pub fn shutdown_delay(&self) -> Duration {
-        // Only a Service has endpoints that take time to be withdrawn.
+        // With `--url` there is no Service, and so no endpoint whose removal has to be waited for.
         self.shutdown_delay.unwrap_or(if self.url.is_some() { Duration::ZERO } else { Duration::from_secs(5) })
     }
 }

@@ -15,7 +15,8 @@ use tracing::{error, info, warn};
 
 const RESTART_AFTER: Duration = Duration::from_secs(5);
 
-/// Until when no other replica can have taken the Lease. It lapses by itself, so a stalled process need not be told.
+/// The instant until which no other replica can have taken the Lease. Leadership expires by itself, so a stalled
+/// process need not be told that it has lost it.
 #[derive(Clone, Default)]
 pub struct Leadership(watch::Sender<Option<Instant>>);
 
@@ -56,7 +57,7 @@ impl Leadership {
             tokio::select! {
                 biased;
                 () = lost => warn!("no longer sure of the Lease: stopped the controllers"),
-                // The webhook is of more use up than down, so this does not end the process.
+                // A panic in the controllers does not end the process, so that the webhook stays available.
                 _ = AssertUnwindSafe(work()).catch_unwind() => {
                     error!("the controllers failed, and will be started again");
                     sleep(RESTART_AFTER).await;
@@ -75,7 +76,7 @@ impl Leadership {
             async move {
                 let writes = !request.method().is_safe();
                 let mut response = pin!(client.send(request));
-                // Checked at every step, since a write may wait for a connection or be retried.
+                // Leadership is checked at every poll, since a write may wait for a connection or be retried.
                 poll_fn(|context| {
                     if writes && !leadership.is_held() {
                         return Poll::Ready(Err(kube::Error::Service(NotLeader.into())));

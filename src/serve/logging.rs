@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use tracing_subscriber::EnvFilter;
 
-/// The client logs any answer that it cannot decode, whole, and that may be a Secret. We log its errors ourselves.
-/// Of the watcher's debug lines, the one with `timeout_secs` says that a watch has gone silent.
+/// The default log filter. `kube_client` is off because it logs any response that it cannot decode in full, and that
+/// may be a Secret. We log its errors ourselves. The watcher's debug line with `timeout_secs` is on because it says
+/// that a watch has gone silent.
 const LEVELS: &str = "info,kube_client=off,kube_runtime=warn,kube_runtime::watcher[{timeout_secs}]=debug";
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -32,7 +32,8 @@ use self::leadership::Leadership;
 use crate::cache::{Caches, hash_key};
 use crate::{controller, install, output};
 
-/// With the default delay, this stays within a pod's grace period of 30 s.
+/// How long shutdown waits for open requests. With the default shutdown delay, this stays within a pod's grace period
+/// of 30 s.
 const DRAIN_LIMIT: Duration = Duration::from_secs(20);
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -78,7 +79,7 @@ async fn serve(args: Args) -> Result<ExitCode> {
     let election = Election::new(client, &args.namespace, identity, args.lease_duration, leadership.clone(), &caches);
     let controllers = run_controllers(background, leadership, caches.clone(), controller_metrics);
 
-    // These three run until the process ends, and the next two until they have shut down.
+    // The tasks in `lasting` run until the process ends, and those in `draining` until they have shut down.
     let mut lasting = JoinSet::new();
     lasting.spawn(keep_certificate);
     lasting.spawn(watch_cluster);
@@ -128,7 +129,8 @@ async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAdd
     Ok((listener, bound))
 }
 
-/// Serves the webhook. An early caller waits in the listener's queue, rather than get a verdict from empty caches.
+/// Serves the webhook once the caches are filled. An earlier client waits in the listener's backlog, rather than get a
+/// verdict from empty caches.
 async fn admit(
     server: Server,
     listener: TcpListener,
@@ -143,14 +145,14 @@ async fn admit(
     }
 }
 
-/// Stands for election until the replica is leaving, and then hands over.
+/// Takes part in leader election until the replica shuts down, and then releases the Lease.
 async fn lead(
     mut election: Election,
     controllers: impl Future<Output = ()> + Send + 'static,
     caches: Arc<Caches>,
     leaving: CancellationToken,
 ) {
-    // A task of their own, so that busy controllers cannot hold up a renewal.
+    // The controllers get their own task, so that they cannot hold up a renewal of the Lease when they are busy.
     let mut running = JoinSet::new();
     running.spawn(controllers);
     let campaign = async {
@@ -162,7 +164,8 @@ async fn lead(
     election.resign().await;
 }
 
-/// Readiness fails first. Connections are accepted until callers have had time to notice, and then drained.
+/// Shuts down gracefully. The readiness probe fails first, connections are accepted until clients have had time to
+/// notice, and then they are drained.
 async fn drain(shutdown: &Shutdown, delay: Duration, mut draining: JoinSet<()>) {
     info!(delay_seconds = delay.as_secs_f64(), "shutting down");
     shutdown.leaving.cancel();

@@ -28,7 +28,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Why reviews should not be sent here, if there is a reason.
+    /// Returns why this replica is not ready for reviews, or `None` if it is ready.
     fn unready(&self) -> Option<&'static str> {
         if self.leaving.is_cancelled() {
             Some("shutting down")

@@ -63,7 +63,7 @@ fn notes(component: &ComponentNode) -> Option<String> {
     (!notes.is_empty()).then(|| notes.join("; "))
 }
 
-/// Says nothing where there has only ever been one revision.
+/// Describes the revision that a Component runs. Returns `None` if there has only ever been one and it is not pinned.
 fn revision(noun: &str, revision: Option<&RevisionNode>) -> Option<String> {
     let RevisionNode { number, newest, pinned } = *revision?;
     let pinned_to = if pinned { "pinned to " } else { "" };

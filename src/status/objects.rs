@@ -45,7 +45,7 @@ impl Objects {
         Ok(())
     }
 
-    /// Takes in one change.
+    /// Waits for the next watch event, and applies it.
     pub async fn next(&mut self) -> Result<()> {
         let (result, ..) = select_all(self.0.iter_mut().map(|watch| Box::pin(watch.next()))).await;
         result

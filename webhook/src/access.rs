@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::Admission;
 
 impl Admission {
-    /// A question that gets no answer counts as a no.
+    /// Returns a problem for each access that the user lacks. An access review that gets no answer counts as a denial.
     pub(crate) async fn authorize(&self, user: &UserInfo, needs: &[Access], deadline: Instant) -> Vec<Problem> {
         let checks: Vec<_> = needs.iter().map(|need| self.refusal(user, need, deadline)).collect();
         stream::iter(checks).buffered(8).filter_map(std::future::ready).collect().await

@@ -1,4 +1,4 @@
-//! Mutation and validation. Neither ever writes.
+//! The mutating and the validating webhook. Neither ever writes to the cluster.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -26,7 +26,7 @@ use crate::{
     review::{Operation, Request, Verdict},
 };
 
-/// An object before, if it existed, and after.
+/// An object's id, its old version if it existed, and its new version.
 type Change = (Id, Option<CachedObject>, CachedObject);
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct Admission {
     pub(crate) cache: Arc<dyn Observed>,
     pub(crate) preflight: bool,
     pub(crate) discovery: Discovery,
-    /// For one review: the objects that its Component will adopt, as they will be then.
+    /// The objects that the Component under review will adopt, as they will be once adopted.
     pub(crate) assumed: BTreeMap<Id, Option<CachedObject>>,
     pub(crate) watches: Watches,
     /// Impact checks that plan many Components take turns, so that they leave cores to the other reviews.
@@ -57,16 +57,17 @@ impl Admission {
         }
     }
 
-    /// Shares what a review learns of the cluster's schemas with whoever else has this.
+    /// Uses this `Discovery`, so that its other clones see the schemas that a review reads.
     pub fn with_discovery(self, discovery: Discovery) -> Self {
         Self { discovery, ..self }
     }
 
     pub async fn mutate(&self, request: &Request) -> Verdict {
         let Some(json) = &request.object else { return Verdict::default() };
-        // What cannot be read is for validation to refuse.
+        // An object that does not decode is let through, because the validating webhook refuses it.
         let Ok(Some((id, mut object))) = self.object(request) else { return Verdict::default() };
-        // For the scale subresource the API server refuses a negative count before validation is asked, with a 422.
+        // A negative replica count is refused here. For the scale subresource, the API server would answer 422 before
+        // it calls the validating webhook.
         if let CachedObject::Component(component) = &object
             && component.spec.replicas.is_some_and(|replicas| replicas < 0)
         {
@@ -127,7 +128,8 @@ impl Admission {
         Ok(Some((id, old, new)))
     }
 
-    /// `kubectl scale` and autoscalers send only the count. It is judged as that edit of the Component would be.
+    /// Returns the edit of a Component that a request to its scale subresource amounts to. `kubectl scale` and
+    /// autoscalers send only the replica count.
     async fn scaled(&self, request: &Request) -> Result<Option<Change>, Problem> {
         let refusal = |why: &dyn std::fmt::Display| {
             Problem::new(Cause::Invalid, "spec.replicas", format!("could not be checked ({why}); retry"))
@@ -186,7 +188,7 @@ impl Admission {
         problems.into()
     }
 
-    /// None for what is not ours to judge.
+    /// Decodes the request's object. Returns `None` unless the request creates or updates one of Stackgate's kinds.
     fn object(&self, request: &Request) -> Result<Option<(Id, CachedObject)>, Problem> {
         let ours = API_VERSION.strip_prefix(&request.kind.group).is_some_and(|rest| rest.starts_with('/'));
         let writes = matches!(request.operation, Operation::Create | Operation::Update);
@@ -203,7 +205,7 @@ impl Admission {
         if let CachedObject::Component(component) = &mut object {
             let metadata = &mut Arc::make_mut(component).metadata;
             metadata.namespace.get_or_insert_with(|| id.namespace.to_string());
-            // Its age decides who gets a contested name, and what is not stored yet has none.
+            // The older object wins a contested name, and an object that is not stored yet must not count as older.
             if request.operation == Operation::Create {
                 metadata.creation_timestamp = None;
             }
@@ -217,7 +219,7 @@ impl Admission {
     }
 }
 
-/// A deadline that leaves the rest of the review's time for the answer.
+/// Returns the deadline for a step that may use this fraction of the review's remaining time.
 fn share(request: &Request, fraction: f32) -> Instant {
     let now = Instant::now();
     now + request.deadline.saturating_duration_since(now).mul_f32(fraction)

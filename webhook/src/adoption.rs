@@ -54,7 +54,8 @@ impl Admission {
         if candidates.is_empty() {
             return Ok(Adoption::default());
         }
-        // Without a plan it cannot be told which are needed, so what cannot be adopted is only left out.
+        // Without a plan it is unknown which objects are needed, so one that cannot be adopted is skipped rather than
+        // refused.
         let is_planned = adoption::retain_planned(component, &mut candidates, &*self.cache).is_ok();
         let key = self.hash_key().await?;
         let stored = request.old_object.as_ref().and_then(|old| Component::decode(old.get()).ok());
@@ -85,7 +86,8 @@ impl Admission {
     async fn read_candidates(&self, names: BTreeSet<Id>) -> kube::Result<Vec<Candidate>> {
         let reads = stream::iter(names).map(|id| async move {
             let json = match fresh::get(&self.client, &id).await {
-                // Stackgate may have no right to the kind of a resource, which its Template has been warned of.
+                // Stackgate may lack RBAC rights to a resource's kind. The Template got a warning about that when it
+                // was applied.
                 Err(kube::Error::Api(status)) if status.code == 403 && id.kind.is_custom() => None,
                 answer => answer?,
             };
@@ -106,7 +108,7 @@ impl Admission {
     }
 }
 
-/// The Component's field that asks for this object.
+/// Returns the path of the Component's field that asks to adopt this object.
 fn field(component: &Component, object: &Id) -> Path {
     let mut volumes = component.spec.storage.iter();
     match volumes.find(|(_, choice)| {

@@ -1,7 +1,7 @@
 //! Answering the checks' questions about the cluster.
 //!
-//! What every pod is held against is watched, so that a review costs no request for it. The rest is fetched when a
-//! pod refers to it, and is forgotten after the review.
+//! The kinds that every pod is checked against are watched, so that a review needs no request for them. Other objects
+//! are fetched when a pod refers to them, and are forgotten after the review.
 
 use std::{
     cell::RefCell,
@@ -43,7 +43,8 @@ const WATCHED: [ClusterKind; 5] = [
 ];
 /// A watch is renewed this often.
 const TIMEOUT_SECONDS: u32 = 45;
-/// One answer can raise another question: a Secret is missing, so is there something that makes it?
+/// The checks run several times, because one answer can raise another question. If a Secret is missing, for example,
+/// they ask whether another object will create it.
 const MOST_ROUNDS: usize = 3;
 /// Bounds the requests of one review, however much its pod refers to.
 const MOST_LOOKUPS: usize = 64;
@@ -63,7 +64,8 @@ impl Watches {
         change(&mut self.0.write().unwrap_or_else(PoisonError::into_inner));
     }
 
-    /// Never returns. After any failure it lists again, since etcd may have been restored meanwhile.
+    /// Lists and watches one kind, and never returns. After any failure it lists again, since etcd may have been
+    /// restored meanwhile.
     async fn follow(&self, client: &Client, kind: ClusterKind) {
         let Some(resource) = kind.resources().into_iter().next() else { return };
         let config = watcher::Config::default().timeout(TIMEOUT_SECONDS).page_size(100);
@@ -95,7 +97,7 @@ impl Watches {
     }
 }
 
-/// The watches and the answers of one review. It notes each question that it has no answer to.
+/// The cluster as the checks of one review see it. It records each lookup that it cannot answer yet.
 struct View<'a> {
     watches: &'a Watches,
     answers: &'a BTreeMap<Lookup, Answer>,
@@ -120,8 +122,8 @@ impl ClusterView for View<'_> {
 }
 
 impl Admission {
-    /// Keeps what the checks know of nodes, quotas, limit ranges, autoscalers and Ingresses current. It never ends.
-    /// Without it, each review lists them.
+    /// Watches the nodes, quotas, limit ranges, autoscalers and Ingresses that the checks read. The future never ends.
+    /// If it is not running, each review lists those kinds itself.
     pub fn watch_cluster(&self, client: Client) -> impl Future<Output = ()> + Send + use<> {
         let watches = self.watches.clone();
         async move { drop(join_all(WATCHED.map(|kind| watches.follow(&client, kind))).await) }
@@ -152,7 +154,8 @@ impl Admission {
     async fn answer(&self, lookup: &Lookup, user: &UserInfo) -> Answer {
         if lookup.kind == ClusterKind::Secret {
             let id = Kind::Secret.id(&lookup.namespace, lookup.name.as_deref()?);
-            // Whether a Secret exists shows in any pod that refers to it. What it holds does not.
+            // A user who may not read the object learns only whether it exists, which any pod that refers to it would
+            // reveal too.
             if !self.may(user, &["get"], &id).await.ok()? {
                 let existing = self.cache.get(&id).map(|_| ClusterObject::unread(lookup.kind, &id.namespace, &id.name));
                 return Some(existing.into_iter().map(Arc::new).collect());
@@ -162,7 +165,7 @@ impl Admission {
         fetched.inspect_err(|error| debug!(kind = lookup.kind.name(), %error, "a check goes without this kind")).ok()
     }
 
-    /// A kind that the cluster does not serve has no objects.
+    /// Fetches the objects that a lookup asks for. Returns none if the cluster does not serve their kind.
     async fn fetch(&self, lookup: &Lookup) -> kube::Result<Vec<Arc<ClusterObject>>> {
         let namespace = (!lookup.namespace.is_empty()).then_some(lookup.namespace.as_str());
         for resource in lookup.kind.resources() {

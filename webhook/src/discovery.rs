@@ -15,10 +15,11 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-/// OpenAPI gets a new CRD up to a second or two after discovery does.
+/// How long to wait before reading OpenAPI again. A new CRD appears there up to a second or two after it appears in
+/// discovery.
 const OPENAPI_RETRY: Duration = Duration::from_millis(200);
 
-/// Clones share what they have found.
+/// Reads and remembers the schemas of kinds. All clones share the same schemas.
 #[derive(Clone)]
 pub struct Discovery {
     client: Client,
@@ -43,7 +44,8 @@ impl Discovery {
         self.update(|schemas| schemas.retain(|kind| needed.contains(kind)));
     }
 
-    /// Reads these kinds afresh. Where that fails, what was known stays, and the first cause is returned.
+    /// Reads the schemas of these kinds again. If a read fails, the earlier schema is kept and the first error is
+    /// returned.
     pub async fn refresh(
         &self,
         kinds: impl IntoIterator<Item = &GroupVersionKind>,
@@ -63,15 +65,15 @@ impl Discovery {
         join_all(reads.collect::<Vec<_>>()).await.into_iter().collect()
     }
 
-    /// The schemas for a Template that is being applied. A CRD may have been applied just before it, so all but the
-    /// built-in kinds are read again.
+    /// Reads the schemas for a Template that is being applied. A CRD may have been applied just before it, so all but
+    /// the built-in kinds are read again.
     pub(crate) async fn for_template(&self, kinds: &[GroupVersionKind], deadline: Instant) -> Result<(), String> {
         let known = self.schemas();
         let due: Vec<_> = kinds.iter().filter(|kind| known.awaits(kind) || !is_built_in(&kind.group)).collect();
         self.refresh(due, deadline).await
     }
 
-    /// All of `kinds` have one group and version.
+    /// Reads the schemas of `kinds`, which must all have the same group and version.
     async fn read_version(&self, kinds: &[&GroupVersionKind]) -> kube::Result<()> {
         let path = path(&GroupVersion::gv(&kinds[0].group, &kinds[0].version));
         loop {
@@ -101,7 +103,8 @@ impl Discovery {
         }
     }
 
-    /// What each version of a group serves, the preferred version first. It is empty for a group that is not served.
+    /// Returns the resources of each version of an API group, the preferred version first. The list is empty for a
+    /// group that is not served.
     pub async fn group(&self, group: &str) -> kube::Result<Vec<APIResourceList>> {
         let mut versions = vec!["v1".to_owned()];
         if !group.is_empty() {
@@ -122,7 +125,8 @@ impl Discovery {
         }
     }
 
-    /// Subscribers hear only of a real change, since each makes them compile Templates again.
+    /// Changes the schemas. Subscribers are notified only of a real change, since each notification makes them compile
+    /// Templates again.
     fn update(&self, change: impl FnOnce(&mut Schemas)) {
         self.schemas.send_if_modified(|present| {
             let mut changed = Schemas::clone(present);

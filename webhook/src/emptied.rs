@@ -4,7 +4,8 @@
 use json_patch::{Patch, PatchOperation, ReplaceOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json, value::RawValue};
 
-/// The patch that makes each such map `{}` again, and the object after it. Returns none if there is no such map.
+/// Returns the patch that turns each emptied map back into `{}`, and the patched object. Returns `None` if no map was
+/// emptied.
 pub(crate) fn restore(new: &RawValue, old: Option<&RawValue>) -> Option<(Patch, Box<RawValue>)> {
     // Few objects hold a null at all, and the others need not be decoded.
     if !new.get().contains("null") {
@@ -27,7 +28,8 @@ pub(crate) fn restore(new: &RawValue, old: Option<&RawValue>) -> Option<(Patch, 
     Some((patch, serde_json::value::to_raw_value(&new).ok()?))
 }
 
-/// Looks at the field `name` and below. `applied`, `new`, `old` and `parent` are all about the map that holds it.
+/// Adds the emptied maps at or below the field `name` to `emptied`. `applied`, `new`, `old` and `parent` all describe
+/// the map that holds that field.
 fn find(name: &str, applied: &Value, new: &Value, old: &Value, parent: &PointerBuf, emptied: &mut Vec<PointerBuf>) {
     let Some(applied) = applied.get(format!("f:{name}")) else { return };
     let Some(old) = old.get(name).filter(|old| old.is_object()) else { return };

@@ -1,7 +1,7 @@
-//! Reading again before saying no, since the cache may lag.
+//! Reading objects from the API server before refusing a request, since the cache may lag.
 //!
-//! A decision is a pure function of what it looks up. So it is run once more while its lookups are noted, those
-//! objects are read from the API server, and so on until it needs nothing new.
+//! A decision is a pure function of the objects that it looks up. So it is run again while its lookups are recorded,
+//! and those objects are read from the API server. That repeats until the decision looks up nothing new.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Admission;
 
-/// An object as the API server has it now.
+/// Reads an object from the API server as JSON. Returns `None` if it does not exist.
 pub async fn get(client: &Client, id: &Id) -> kube::Result<Option<String>> {
     let request = id.requests().get(&id.name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
     match client.request_text(request).await {
@@ -43,7 +43,7 @@ impl Observed for Fresh<'_> {
         if let Some(cached) = self.read.get(id) {
             return cached.clone();
         }
-        // No refusal rests on pods or nodes, and a malformed name belongs to no object.
+        // No refusal depends on pods, nodes or EndpointSlices, and no object can have a malformed name.
         let readable = !matches!(id.kind, Kind::Pod | Kind::Node | Kind::EndpointSlice)
             && (id.kind.is_custom() || self.serves(id.kind));
         if readable && stackgate_model::syntax::subdomain(&id.name).is_ok() {
@@ -81,7 +81,7 @@ impl Admission {
         if in_doubt(&decision) { self.decide_afresh(deadline, decide).await } else { (decision, None) }
     }
 
-    /// With a notice if not everything could be read.
+    /// Decides on objects read from the API server. Also returns a notice if some of them could not be read.
     pub(crate) async fn decide_afresh<T>(
         &self,
         deadline: Instant,
@@ -110,7 +110,8 @@ impl Admission {
 
     async fn read_afresh(&self, id: Id) -> kube::Result<(Id, Option<CachedObject>)> {
         let json = match get(&self.client, &id).await {
-            // Stackgate may have no right to the kind of a resource, which its Template has been warned of.
+            // Stackgate may lack RBAC rights to a resource's kind. The Template got a warning about that when it was
+            // applied.
             Err(kube::Error::Api(status)) if status.code == 403 && id.kind.is_custom() => None,
             answer => answer?,
         };

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{Admission, preflight::Outcome};
 
-/// So few are planned on the spot, without waiting for a turn.
+/// Up to this many Components are planned at once, without waiting for the `planning` semaphore.
 const FEW: usize = 8;
 
 impl Admission {
@@ -41,7 +41,7 @@ impl Admission {
         edit.report(&impact).into_iter().chain(notes).chain(releases).collect()
     }
 
-    /// With how many were planned before the deadline.
+    /// Plans the affected Components under the edit. Returns the impact, and how many were planned before the deadline.
     async fn assess(&self, edit: &Edit, affected: Vec<Id>, deadline: Instant) -> (Impact, usize) {
         if affected.len() <= FEW {
             return (edit.assess(&affected, &*self.cache), affected.len());
@@ -58,14 +58,14 @@ impl Admission {
         planning.await.unwrap_or_default()
     }
 
-    /// Plans the broken ones again on fresh reads, until there are enough to name.
+    /// Plans the broken Components again on fresh reads, until enough are confirmed to name in the message.
     async fn confirm(&self, edit: &Edit, impact: &mut Impact, deadline: Instant) -> Option<Problem> {
         let mut suspects: Vec<Id> = impact.broken.keys().cloned().collect();
-        // Those that a denial would rest on come first.
+        // The Components that would cause a denial are confirmed first.
         suspects.sort_by_key(|id| !impact.broken.get(id).is_some_and(|why| edit.is_refused_for(why)));
         let mut confirmed = 0;
         for batch in suspects.chunks(NAMED) {
-            // Where two want one new name, only the second is broken, and only with the first in view.
+            // If two Components want the same new name, the conflict shows only when the first is planned too.
             let rivals = batch.iter().filter_map(|id| impact.rivals.get(id));
             let again: BTreeSet<Id> = batch.iter().chain(rivals).cloned().collect();
             let (mut fresh, unconfirmed) = self.decide_afresh(deadline, |observed| edit.assess(&again, observed)).await;
@@ -85,7 +85,8 @@ impl Admission {
         None
     }
 
-    /// Checks and tries one Component of each distinct result, and adds those that would be refused to the impact.
+    /// Runs the checks and preflight on one Component of each group that changes alike, and adds the Components that
+    /// would be refused to the impact.
     async fn try_changes(&self, edit: &Edit, impact: &mut Impact, user: &UserInfo, deadline: Instant) -> Vec<Problem> {
         let groups = impact.take_dry_runs();
         let total = groups.len();
@@ -135,9 +136,9 @@ impl Admission {
         notes
     }
 
-    /// None if the Component has no plan any more.
+    /// Runs the checks and preflight on one Component under the edit. Returns `None` if it no longer has a plan.
     async fn try_change(&self, edit: &Edit, id: &Id, user: &UserInfo, deadline: Instant) -> Option<Trial> {
-        // Without preflight nothing here waits, and many groups would keep the thread from other reviews.
+        // With preflight off, nothing below yields, so a long run of groups would keep other reviews off this thread.
         tokio::task::yield_now().await;
         let plans = Plans::around(edit, id, &*self.cache)?;
         let worlds = Worlds { before: &edit.before(&*self.cache), after: &edit.after(&*self.cache) };
@@ -158,7 +159,7 @@ impl Admission {
 #[derive(Default)]
 struct Trial {
     problems: Vec<Problem>,
-    /// Why preflight got no verdict, if so.
+    /// The reason why preflight got no verdict, if it got none.
     unanswered: Option<String>,
     had_plan: bool,
 }

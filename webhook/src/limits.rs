@@ -1,4 +1,4 @@
-//! How much the webhook takes on. Past a limit comes a quick refusal that names it.
+//! Limits on the webhook's load. A request over a limit is refused at once, with a message that names the limit.
 
 use std::time::Duration;
 
@@ -13,17 +13,20 @@ use tokio::time::timeout;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// An object and its old version, each at the API server's own limit of 3 MiB, and room for the rest.
+/// The largest request body. It fits an object and its old version, each at the API server's own limit of 3 MiB, and
+/// the rest of the AdmissionReview.
 pub const BODY_LIMIT: usize = 7 * MIB;
-/// For a handshake, for a connection's first request, and for a body.
+/// The timeout for a TLS handshake, for a connection's first request, and for reading a body.
 pub const READ_TIME: Duration = Duration::from_secs(10);
-/// Longer than the API server's 90 s, so that it closes an idle connection, and never writes to one that we close.
+/// How long an idle connection stays open. This is longer than the API server's 90 s, so that the API server closes
+/// first and never writes to a connection that we are closing.
 pub(crate) const IDLE_TIME: Duration = Duration::from_mins(2);
 pub(crate) const CONNECTIONS: usize = 1024;
 
-/// The bytes of reviews that one lane holds at a time. Bodies that are still arriving have as much again.
+/// How many bytes of reviews one lane holds at a time. Bodies that are still arriving have a separate limit of the same
+/// size.
 const ROOM: usize = 32 * MIB;
-/// What a review counts for at least, which makes [`ROOM`] a bound on their number too.
+/// A review counts as at least this many bytes, so that [`ROOM`] also limits the number of reviews.
 const LEAST_WEIGHT: usize = 64 * KIB;
 
 /// Why a request got no review.
@@ -52,7 +55,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// Reviews that may take long have room of their own, so that they cannot crowd out the others.
+/// Reviews that may take long have a separate limit, so that they cannot crowd out the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Ordinary,
@@ -93,7 +96,8 @@ impl Limits {
         collected.inspect_err(|_| discard(body))
     }
 
-    /// Counts the bytes that have come, not those announced, so a caller that stalls holds no room.
+    /// Reads a request body. Only bytes that have arrived count towards the limit, so a client that announces a large
+    /// body and stalls blocks nobody.
     async fn collect(&self, body: &mut Body) -> Result<Vec<u8>, Refusal> {
         let too_large = || {
             let message = format!("the body is over the limit of {} MiB", BODY_LIMIT / MIB);
@@ -118,7 +122,7 @@ impl Limits {
         Ok(bytes)
     }
 
-    /// A place in `lane` for a review of `size` bytes, held until it is dropped.
+    /// Reserves room in `lane` for a review of `size` bytes, until the permit is dropped.
     pub fn enter(&self, lane: Lane, size: usize) -> Result<SemaphorePermit<'_>, Refusal> {
         let room = match lane {
             Lane::Ordinary => &self.ordinary,
@@ -130,7 +134,8 @@ impl Limits {
     }
 }
 
-/// Reads on behind a refusal. Hanging up on a caller that is still sending would lose it the answer.
+/// Reads and discards the body of a refused request. A client that is still sending would not get the response if the
+/// connection were closed.
 pub(crate) fn discard(mut body: Body) {
     tokio::spawn(timeout(READ_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
 }

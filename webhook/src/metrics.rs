@@ -36,7 +36,7 @@ impl Metrics {
             refused: Family::default(),
             failed_handshakes: Counter::default(),
         };
-        // An alert on an increase would miss the first of a series that does not start at zero.
+        // Each series starts at zero, because an alert on `increase()` would otherwise miss its first event.
         for kind in KINDS.map(|kind| ("kind", kind)) {
             for webhook in [Webhook::Mutate, Webhook::Validate].map(|webhook| ("webhook", webhook.as_str())) {
                 for operation in [Operation::Create, Operation::Update].map(|one| ("operation", one.as_str())) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 use stackgate_model::metadata::{Entry, MetadataChanges};
 
-/// Which parents exist, for a patch cannot add below one that does not.
+/// Which parts of `metadata` the object has. A JSON patch cannot add a key to a map that does not exist.
 #[derive(Deserialize)]
 struct Present {
     metadata: Option<Metadata>,

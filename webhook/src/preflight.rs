@@ -25,37 +25,38 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Admission, fresh};
 
-/// What the API server said.
+/// One error or warning that the API server returned for a dry run.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Remark {
-    /// The field that it named, if any.
+    /// The field that the API server named, or empty if it named none.
     field: String,
     message: String,
-    /// What it is about, such as `Deployment` or `hook "migrate"`.
+    /// The object that the remark is about, such as `Deployment` or `hook "migrate"`.
     about: String,
     /// The Component's field that asks for that object.
     asked_by: &'static str,
-    /// The field within the PodSpec of the Component's workload, if it is there.
+    /// The field's path within the PodSpec of the Component's workload, if the field is part of that.
     in_pod: Option<Path>,
     /// The entry of `resources` that the object comes from, if any.
     resource: Option<String>,
-    /// Whether the cluster refused the same before the edit.
+    /// Whether the cluster refused the object for the same reason before the edit.
     is_old: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
-    /// With its warnings.
+    /// Every dry run succeeded. This holds the API server's warnings.
     Accepted(Vec<Remark>),
     Refused(Vec<Remark>),
-    /// The API server gave no verdict on an object of this kind, and why.
+    /// The API server gave no verdict on an object of this kind. The string says why.
     Unanswered(Kind, String),
     /// Preflight is switched off.
     Off,
 }
 
 impl Admission {
-    /// Tries what was planned on the cache. A refusal stands only for what `replan` gives on fresh reads.
+    /// Sends the children that were planned from the cache as dry runs. If one is refused, `replan` plans again on
+    /// fresh reads, and the dry runs are repeated if the manifests differ.
     pub(crate) async fn try_out(
         &self,
         plans: &Plans,
@@ -85,7 +86,7 @@ impl Admission {
         outcome
     }
 
-    /// Sends them side by side, so that the wait is the slowest one's.
+    /// Sends all the dry runs concurrently, so that the review waits only as long as the slowest takes.
     async fn dry_run(&self, plans: &Plans, manifests: &[Manifest], deadline: Instant) -> Outcome {
         let outcomes = join_all(manifests.iter().map(|manifest| timeout_at(deadline, self.send(manifest)))).await;
         let mut refusals = Vec::new();
@@ -99,7 +100,8 @@ impl Admission {
                     reasons.retain(|reason| {
                         !plans.is_premature(&manifest.id, &parse_path(&reason.field), &reason.message)
                     });
-                    // The workload, its pod and its hooks share most faults, so the first refusal among them counts.
+                    // The workload, its pod and its hooks share most mistakes, so only the first refusal among them is
+                    // reported.
                     let has_pod = manifest.id.kind == Kind::Pod || manifest.pod_template().is_some();
                     if !(has_pod && is_pod_refused) {
                         refusals.extend(locate(reasons));
@@ -157,14 +159,15 @@ impl Admission {
         .await
     }
 
-    /// Tries what the controller would: an apply, and if that cannot be merged with the live object, a replacement.
+    /// Dry-runs what the controller would send: a server-side apply, and then a replacement if the apply cannot be
+    /// merged with the live object.
     async fn apply(&self, id: &Id, planned: &Value) -> kube::Result<Outcome> {
         let body = apply_patch(planned).map_err(kube::Error::SerdeError)?;
         let params = PatchParams::apply(labels::STACKGATE).dry_run();
         let outcome = self.patch(id, &params.clone().force(), &Patch::Apply(body)).await?;
         let cannot_be_merged =
             matches!(&outcome, Outcome::Refused(remarks) if remarks.iter().any(|remark| !remark.field.is_empty()));
-        // What an adopted object has of its own is removed, so a merge with it would not show what will run.
+        // Adoption removes the object's own fields, so for an adopted object only the replacement shows what will run.
         if !cannot_be_merged && !self.assumed.contains_key(id) {
             return Ok(outcome);
         }
@@ -212,7 +215,7 @@ impl Remark {
             return Self { about: manifest.id.to_string(), asked_by, resource, ..self };
         };
         if kind == Kind::Pod {
-            // That name was made up for the dry run.
+            // The pod's name was made up for the dry run, so it would mean nothing to the user.
             self.message = self.message.replace(&format!("pods {:?} is forbidden: ", manifest.id.name), "");
         }
         let pod_labels = manifest.body.pointer(pointer).map(|pod| &pod["metadata"]["labels"]);
@@ -224,7 +227,7 @@ impl Remark {
         Self { about: kind.to_string(), in_pod, ..self }
     }
 
-    /// A policy may quote the Secret that it refuses.
+    /// Removes a Secret's values from the message, since an admission policy may quote the Secret that it refuses.
     fn hide_values(&mut self, manifest: &Manifest) {
         if manifest.id.kind.built_in().unwrap_or(manifest.id.kind) != Kind::Secret {
             return;
@@ -239,19 +242,20 @@ impl Remark {
         }
     }
 
-    /// Whether both are about the same fault. Figures may differ, and pod security may list more or less.
+    /// Returns true if both remarks are about the same mistake. Only the start of the messages is compared, since
+    /// figures may differ and Pod Security admission may list different violations.
     fn is_like(&self, other: &Self) -> bool {
         let opening = |remark: &Self| remark.message.split([':', ',']).next().unwrap_or_default().to_owned();
         self.about == other.about && self.field == other.field && opening(self) == opening(other)
     }
 
-    /// Whether a check that predicts refusals says the same, and with the fix.
+    /// Returns true if this is a kind of refusal that the checks predict, with a message that includes the fix.
     fn is_predictable(&self) -> bool {
         self.in_pod.is_some()
             || (self.about == "Pod" && ["quota", "usage per Container"].iter().any(|word| self.message.contains(word)))
     }
 
-    /// At the Component's input that caused it, where that can be told.
+    /// Turns the remark into a problem. Its path is the Component's input that caused it, if that can be determined.
     fn problem(&self, resolved: &ResolvedComponent<'_>, cause: Cause, verb: &str) -> Problem {
         let Self { field, about, asked_by, .. } = self;
         let says = format!("the cluster {verb} its {about} in preflight");
@@ -270,7 +274,7 @@ impl Remark {
 impl Outcome {
     fn of_failure(kind: Kind, code: u16, status: Status) -> Self {
         let by_rbac = code == 403 && status.message.contains("forbidden: User ") && status.message.contains(" cannot ");
-        // Server-side apply calls an object that does not fit its schema an internal error.
+        // Server-side apply answers 500 for an object that does not fit its schema, but that is a refusal.
         let misshapen = code == 500 && status.message.contains("failed to create typed patch object");
         if by_rbac || (matches!(code, 401 | 404 | 408 | 409 | 429 | 500..) && !misshapen) {
             return Self::Unanswered(kind, format!("the API server answered {code}: {}", clip(&status.message, 300)));
@@ -284,8 +288,9 @@ impl Outcome {
         Self::Refused(remarks)
     }
 
-    /// What to tell the Component's author. `predicted` is what the checks expected the API server to refuse: it
-    /// refuses if that has come true, and only warns if the API server was not heard.
+    /// Returns the problems to show to the Component's author. `predicted` holds the refusals that the checks expected
+    /// from the API server. They refuse the Component if preflight confirmed them, and only warn if preflight got no
+    /// answer.
     pub fn problems(&self, resolved: &ResolvedComponent<'_>, predicted: &Problems) -> Vec<Problem> {
         let mut problems = Vec::new();
         match self {
@@ -317,7 +322,8 @@ impl Outcome {
     }
 }
 
-/// Reads `containers[0].resources.limits[nvidia.com/gpu]`. The API server writes `<nil>` for the whole of a custom resource.
+/// Parses a field path such as `containers[0].resources.limits[nvidia.com/gpu]`. The API server writes `<nil>` for the
+/// root of a custom resource.
 fn parse_path(text: &str) -> Path {
     let step = |name: &str| name.parse().map_or_else(|_| Step::Field(name.into()), Step::Index);
     let steps = text.split(']').flat_map(|part| {
@@ -327,7 +333,7 @@ fn parse_path(text: &str) -> Path {
     steps.collect()
 }
 
-/// Each header has the form `299 - "text"`.
+/// Parses a response's `Warning` headers, each of which has the form `299 - "text"`.
 fn warnings(headers: &HeaderMap) -> Vec<Remark> {
     let remark = |header: &http::HeaderValue| {
         let header = String::from_utf8_lossy(header.as_bytes());

@@ -74,7 +74,7 @@ impl Admission {
         problems
     }
 
-    /// The rights that a user lacks, or with none, that Stackgate does.
+    /// Returns those of `rights` that the user lacks. If `user` is `None`, it returns those that Stackgate lacks.
     async fn denied(
         &self,
         user: Option<&UserInfo>,

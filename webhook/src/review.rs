@@ -1,4 +1,4 @@
-//! An AdmissionReview on the wire: the little that is read from it, and how a verdict is written.
+//! The AdmissionReview's wire format: the fields that are read from a request, and how a verdict is written.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ const KIND: &str = "AdmissionReview";
 
 /// How long the API server waits unless its `?timeout=` says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Past this many characters of warnings, the API server cuts each one short and drops the last without a word.
+/// If the warnings together have more characters than this, the API server truncates each one and silently drops the
+/// last ones.
 const WARNING_ROOM: usize = 4096;
 
-/// What the API server asks. It has no `Debug`, so that no object ends up in a log.
+/// The request of an AdmissionReview. It does not implement `Debug`, so that no object ends up in a log.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
@@ -86,7 +87,7 @@ impl Request {
             request: Request,
         }
         let unreadable = |why: &dyn ToString| format!("the body is not an {KIND}: {}", clip(&why.to_string(), 200));
-        // One pass over the whole is quicker than serde's over each string.
+        // Validating UTF-8 once for the whole body is quicker than letting serde validate each string.
         let text = str::from_utf8(body).map_err(|error| unreadable(&error))?;
         let review: Review = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
         if review.api_version != API_VERSION || review.kind != KIND {
@@ -150,7 +151,7 @@ impl Answer {
         })
     }
 
-    /// A denial that is no fault of the object.
+    /// Returns a denial for an internal error, which is not the object's fault.
     pub fn failure(request: &Request, message: &str) -> Self {
         let status = Status::failure(message, reason::INTERNAL_ERROR).with_code(500);
         Self::holding(Response { uid: request.uid.clone(), status: Some(status), ..Response::default() })
@@ -161,8 +162,9 @@ impl Answer {
     }
 }
 
-/// For `Invalid` kubectl prints the causes alone, as `field: message`; for all else, and for several objects, the
-/// message alone. So each holds everything.
+/// Builds the Status of a denial. For the reason `Invalid`, kubectl prints only the causes, as `field: message`. For
+/// other reasons, and for several objects, it prints only the message. So the causes and the message each list all the
+/// problems.
 ///
 /// An update is never refused as `Invalid`. `kubectl apply --force` and Flux's `force` take a 422 for the change of an
 /// immutable field, and delete the object.
@@ -187,7 +189,8 @@ fn denial(request: &Request, problems: &Problems) -> Status {
     })
 }
 
-/// Flux's `force` also deletes an object for these words, which may reach a message from the API server or a Template.
+/// Rewords the phrases that make Flux's `force` delete an object. They can get into a message from the API server or
+/// from a Template.
 fn harmless(message: &str) -> String {
     message.replace("is immutable", "is unchangeable").replace("immutable field", "unchangeable field")
 }
@@ -196,13 +199,14 @@ fn line(problem: &Problem) -> String {
     if problem.path.steps().is_empty() { problem.message.clone() } else { problem.to_string() }
 }
 
-/// The warnings in a form that the API server passes on whole: it drops one that has a control character.
+/// Returns the warnings in a form that the API server passes on unchanged. It would drop a warning that has a control
+/// character.
 fn warnings(problems: &Problems) -> Vec<String> {
     let all: Vec<String> = problems.warnings().map(|problem| line(problem).replace(char::is_control, " ")).collect();
     if all.iter().map(|warning| warning.chars().count()).sum::<usize>() <= WARNING_ROOM {
         return all;
     }
-    // Room is left for the count, and for what the API server and other webhooks have to say.
+    // Leave room for the count of omitted warnings, and for the warnings of the API server and other webhooks.
     let mut room = WARNING_ROOM - 512;
     let fits = |warning: &String| room.checked_sub(warning.chars().count()).map(|left| room = left).is_some();
     let mut kept: Vec<String> = all.iter().map(|warning| clip(warning, 1024)).take_while(fits).collect();

@@ -22,7 +22,7 @@ use crate::limits::{Lane, Limits, Refusal, discard};
 use crate::metrics::Metrics;
 use crate::review::{Answer, DEFAULT_TIMEOUT, Request, Verdict};
 
-/// The most that a webhook configuration may ask for.
+/// The largest `timeoutSeconds` that a webhook configuration may have.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Webhook {
     }
 }
 
-/// What stands behind the routes.
+/// Decides the reviews that the routes receive.
 pub trait Reviewer: Send + Sync + 'static {
     fn review<'a>(&'a self, webhook: Webhook, request: &'a Request) -> BoxFuture<'a, Verdict>;
 }
@@ -126,7 +126,7 @@ impl Routes {
             Ok(Ok(verdict)) => {
                 record.outcome = if verdict.problems.refuses() { "denied" } else { "allowed" };
                 if verdict.problems.refuses() {
-                    // Only the paths: messages quote the object.
+                    // Only the field paths are logged, because the messages may quote the object.
                     let fields = verdict.problems.refusals().map(|problem| clip(&problem.path.to_string(), 200));
                     info!(fields = some_of(fields, ", "), "denied");
                 } else {
@@ -152,7 +152,7 @@ impl Routes {
     }
 }
 
-/// Counts a review when it is dropped, and so also one whose caller has hung up.
+/// Records a review's metrics when it is dropped, so that a review is counted even if the client has disconnected.
 struct Record<'a> {
     metrics: &'a Metrics,
     webhook: Webhook,

@@ -1,4 +1,4 @@
-//! Connections: accepting them within bounds, and letting go of them without failing a request.
+//! Accepting connections up to a limit, and closing them without failing a request.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -33,9 +33,10 @@ const HEADER_LIMIT: u16 = 32 * 1024;
 /// The two steps in which a server stops.
 #[derive(Clone, Default)]
 pub struct Shutdown {
-    /// Everything is still served, but each answer asks its caller to connect anew, and so to another replica.
+    /// Once this is cancelled, requests are still served, but each response asks the client to reconnect, which moves
+    /// it to another replica.
     pub leaving: CancellationToken,
-    /// No more connections are accepted, and the open ones end after their requests.
+    /// Once this is cancelled, no more connections are accepted, and the open ones close after their requests.
     pub closing: CancellationToken,
 }
 
@@ -70,7 +71,7 @@ impl Server {
                     });
                 }
                 Err(error) => {
-                    // Most likely out of file descriptors, which only time can mend.
+                    // The process has most likely run out of file descriptors, so wait for some to be freed.
                     warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(250)).await;
                 }
@@ -92,7 +93,7 @@ impl Server {
                 let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                 self.converse(Either::Right(stream), http2).await;
             }
-            // A TCP health check hangs up without a word.
+            // A TCP health check closes the connection without starting a handshake.
             Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
             Err(error) => {
                 // A caller that keeps failing must not fill the log.
@@ -127,11 +128,11 @@ impl Server {
                 std::future::pending::<()>().await;
             }
         };
-        // hyper itself ends only an idle HTTP/1 connection.
+        // hyper closes idle connections only for HTTP/1, so this timer is needed for HTTP/2.
         let idle = async { while timeout(IDLE_TIME, asked_again.notified()).await.is_ok() {} };
         let closing = async {
             self.shutdown.closing.run_until_cancelled(idle).await;
-            // HTTP/2 can announce its end, once it is under way.
+            // HTTP/2 can announce the close with GOAWAY, so it need only wait for the connection's first request.
             if http2 { timeout(LINGER, asked.cancelled()).await.unwrap_or_default() } else { sleep(LINGER).await }
         };
         let ended = tokio::select! {
@@ -155,7 +156,7 @@ fn protocols() -> auto::Builder<TokioExecutor> {
     builder
 }
 
-/// Closes the listener, and gives the connections that the kernel had already accepted, which it would reset.
+/// Closes the listener, and returns the connections in its backlog, which the kernel would otherwise reset.
 fn backlog(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
     let Ok(listener) = listener.into_std() else { return Vec::new() };
     let adopt = |(stream, peer): (std::net::TcpStream, SocketAddr)| {

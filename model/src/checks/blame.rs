@@ -10,7 +10,7 @@ use crate::{CompiledTemplate, Path, problem::Step, template::pod_template::CONFI
 
 /// The fields of the first container that a hook may replace.
 const HOOK_FIELDS: [&str; 5] = ["image", "command", "args", "resources", "env"];
-/// A longer list is taken as a whole, so that the cost stays linear.
+/// The longest list whose items are traced one by one. A longer list counts as a whole, so that the cost stays linear.
 const LONGEST_SEARCHED: usize = 256;
 
 /// The field of the first container that a path is in, if a hook may replace it.
@@ -37,8 +37,8 @@ pub(super) fn field(compiled: &CompiledTemplate, pod: &Pod<'_>, place: &Place) -
     }
 }
 
-/// The same path within the Template's pod. For what Stackgate has added to the pod, the error names the section of
-/// the Template that asks for it.
+/// Translates a path in the rendered pod to the path in the Template's pod. For a field that Stackgate has added, the
+/// error names the section of the Template that asks for it.
 fn in_template(compiled: &CompiledTemplate, pod: &Pod<'_>, path: &Path) -> Result<Path, &'static str> {
     let (Some(runtime), Some(first)) = (&compiled.template.spec.runtime, pod.spec.containers.first()) else {
         return Ok(path.clone());
@@ -81,13 +81,14 @@ fn length(list: &Value) -> Option<usize> {
     if list.is_null() { Some(0) } else { list.as_array().map(Vec::len) }
 }
 
-/// What the fields behind a finding read, such as `["Variables", "memory"]`. With none, it holds for every Component.
+/// Returns the inputs that a finding's fields read, such as `["Variables", "memory"]`. If there are none, the finding
+/// applies to every Component.
 pub(super) fn inputs(compiled: &CompiledTemplate, pod: &Pod<'_>, finding: &Finding) -> Vec<Vec<String>> {
     let mut inputs = Vec::new();
     for place in &finding.depends_on {
         match place {
             Place::Pod(path) => inputs.extend(inputs_in_pod(compiled, pod, path)),
-            // An image's name is mostly fixed, also where its tag is not.
+            // An image's repository is usually fixed text, even if its tag is a template.
             Place::ImageName(container) => {
                 let image = container.field("image");
                 let written =

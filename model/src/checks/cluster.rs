@@ -95,8 +95,8 @@ pub trait ClusterView {
     }
 }
 
-/// Objects in memory. As a view, it speaks of a kind in a namespace only if it holds an object of that kind there, or
-/// one of the name that is asked for: files that hold no Secret say nothing of the Secrets in a cluster.
+/// Objects in memory. As a view, it answers a lookup only if it holds an object of that kind in that namespace, or one
+/// of that name. Files that hold no Secret say nothing about the Secrets in a cluster.
 #[derive(Debug, Default)]
 pub struct ClusterObjects(BTreeMap<(ClusterKind, String), BTreeMap<String, Arc<ClusterObject>>>);
 

@@ -25,7 +25,7 @@ pub struct ClusterObject {
 
 #[derive(Debug)]
 pub(super) enum Detail {
-    /// All that is known of it is that it exists.
+    /// Only the object's existence is known.
     None,
     Data(Data),
     Claim {
@@ -110,7 +110,7 @@ impl ClusterObject {
         Self { detail: detail(kind, &name, object), ..Self::unread(kind, namespace, &name) }
     }
 
-    /// An object that exists, and that may not be looked into.
+    /// Returns an object that is known to exist, but whose content may not be read.
     pub fn unread(kind: ClusterKind, namespace: &str, name: &str) -> Self {
         let namespace = if kind.is_namespaced() { namespace } else { "" };
         Self { kind, namespace: namespace.to_owned(), name: name.to_owned(), detail: Detail::None }

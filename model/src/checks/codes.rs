@@ -5,13 +5,13 @@ use crate::{Cause, Problem};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Severity {
-    /// It cannot work, whatever is applied later.
+    /// The object cannot work, whatever is applied later.
     Error,
-    /// The API server is expected to refuse it. Where preflight can ask, its verdict counts.
+    /// The API server is expected to refuse the object. If preflight runs, its verdict takes precedence.
     Predicted,
-    /// It is very likely a slip. It warns, and in a strict namespace refuses.
+    /// The finding is very likely a mistake. It warns, and in a strict namespace it refuses.
     Slip,
-    /// What it needs may still come, or it may be meant. It only ever warns.
+    /// The finding may be intended, or be resolved by an object that is applied later. It only ever warns.
     Warning,
 }
 
@@ -38,7 +38,7 @@ macro_rules! codes {
                 }
             }
 
-            /// The sentence that its entry in the manual opens with.
+            /// Returns the first sentence of the code's entry in the manual.
             pub fn summary(self) -> &'static str {
                 match self {
                     $(Self::$name => $summary,)*

@@ -37,11 +37,11 @@ const PROGRAMS: [&str; 20] = [
 ];
 const OPERATORS: [&str; 9] = ["&&", "||", "|", ">", ">>", "<", "2>&1", "&", ">/dev/null"];
 const FILE_PROGRAMS: [&str; 7] = ["cp", "mv", "rm", "chown", "chmod", "ls", "cat"];
-/// These do their work and exit.
+/// The programs that do their work and exit.
 const SHORT_PROGRAMS: [&str; 9] = ["echo", "printf", "true", "date", "mkdir", "touch", "cp", "chown", "chmod"];
-/// Only a shell has these.
+/// The shell built-ins, which do not exist as programs.
 const BUILTINS: [&str; 4] = ["cd", "export", "source", "exec"];
-/// These run the word after them, or after `--`, as a program.
+/// The init programs, which run the word after them, or after `--`, as a program.
 const INITS: [&str; 2] = ["tini", "dumb-init"];
 /// The images of helpers that run until they are stopped.
 const PROXIES: [&str; 8] =
@@ -88,7 +88,8 @@ impl<'a> CommandLine<'a> {
         self.words.get(index).map_or("", |(_, word)| word)
     }
 
-    /// The position of the script that a shell is given with `-c`, also where that is past the end.
+    /// Returns the index of the script that a shell is given with `-c`. The index is past the end if the script is
+    /// missing.
     fn shell_script(&self) -> Option<usize> {
         let shell = self.words.iter().position(|(_, word)| SHELLS.contains(&base_name(word)))?;
         let mut has_flag = false;
@@ -125,7 +126,7 @@ impl<'a> CommandLine<'a> {
         script.trim_start_matches("exec ").split_whitespace().collect()
     }
 
-    /// Adds a finding about one word, whose meaning hangs on the words before it.
+    /// Adds a finding about one word. It also depends on the words before, which decide that word's meaning.
     pub fn report(&self, code: Code, index: usize, message: String, findings: &mut Findings) {
         let Some((at, _)) = self.words.get(index) else { return };
         let finding = findings.add(code, at, message);
@@ -137,7 +138,7 @@ impl<'a> CommandLine<'a> {
         }
     }
 
-    /// Adds a finding that rests on all the words.
+    /// Adds a finding that depends on all the words.
     fn report_whole(&self, code: Code, index: usize, message: String, findings: &mut Findings) {
         let Some((at, _)) = self.words.get(index) else { return };
         let finding = findings.add(code, at, message);
@@ -210,7 +211,8 @@ fn check_program(line: &CommandLine<'_>, findings: &mut Findings) -> bool {
     is_suspect
 }
 
-/// The position of a word that stands where a program must and is none, and why as the rest of a sentence.
+/// Finds a word that is in a program's position but cannot be a program. Returns its index, and the reason as the rest
+/// of a sentence.
 fn no_program(line: &CommandLine<'_>) -> Option<(usize, &'static str)> {
     let program = line.word(0);
     if !line.has_program {

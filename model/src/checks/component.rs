@@ -33,11 +33,12 @@ pub struct Planned<'a> {
 /// What the checks say of an edit.
 #[derive(Debug, Default)]
 pub struct Checked {
-    /// The faults that the edit brings in.
+    /// The problems that the edit introduces.
     pub problems: Problems,
-    /// Warnings of the faults that were there before it.
+    /// Warnings about the problems that existed before the edit.
     pub standing: Problems,
-    /// What the edit brings in that the API server is expected to refuse. Where it can be asked, its verdict counts.
+    /// The new problems for which the API server is expected to refuse a child. If preflight runs, its verdict takes
+    /// precedence.
     pub predicted: Problems,
 }
 
@@ -72,7 +73,8 @@ pub fn check_component(after: Planned<'_>, before: Option<Planned<'_>>, cluster:
     for fault in faults {
         let severity = fault.code.severity();
         let is_new = !was_there(&earlier, &fault);
-        // The Template's author has been warned of it, and a Component's author could do nothing about it.
+        // A mere warning is skipped if the Template alone has the same fault. The Template's author has been warned,
+        // and the Component's author could do nothing about it.
         let may_refuse = match severity {
             Severity::Error | Severity::Predicted => true,
             Severity::Slip => policy.is_strict() && is_new,
@@ -93,12 +95,12 @@ pub fn check_component(after: Planned<'_>, before: Option<Planned<'_>>, cluster:
 
 fn at_its_input(resolved: &ResolvedComponent<'_>, fault: &Fault) -> Problem {
     let Some(inputs) = &fault.inputs else { return Problem::new(Cause::Invalid, &fault.field, &fault.message) };
-    // Many fields read the name, and no check finds fault with it.
+    // `.Name` is never blamed: many fields read it, and no check is about the name.
     let inputs: Vec<Vec<String>> = inputs.iter().filter(|input| *input != &["Name"]).cloned().collect();
     blame_inputs(resolved, Cause::Invalid, &fault.field, &inputs, &fault.message)
 }
 
-/// `running` is the plan that the pods which exist were made from.
+/// Runs all checks on a planned Component. `running` is the plan that its existing pods were made from.
 fn faults_of(planned: Planned<'_>, running: Option<Planned<'_>>, cluster: &dyn ClusterView) -> Vec<Fault> {
     let Planned { resolved, plan } = planned;
     let Some(compiled) = &resolved.template else { return Vec::new() };
@@ -169,7 +171,8 @@ fn faults_of(planned: Planned<'_>, running: Option<Planned<'_>>, cluster: &dyn C
     faults
 }
 
-/// The variable for a key is made from `spec.keys`, where its faults are reported.
+/// Drops the faults of a key's environment variable if the Component's `spec.keys` has a fault of its own, which they
+/// only repeat.
 fn drop_repeats_of_keys(faults: &mut Vec<Fault>) {
     let keys = Path::new("spec.keys");
     if faults.iter().any(|fault| fault.inputs.is_none() && fault.field.starts_with(&keys)) {

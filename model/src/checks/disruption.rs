@@ -13,7 +13,7 @@ use crate::{Kind, api::Runtime};
 
 const BLOCKS: &str = "so no pod may ever be evicted, and every drain of its node hangs";
 
-/// How many of `pods` a share is. Kubernetes rounds a budget's percentages up.
+/// Returns how many of `pods` a number or percentage stands for. Kubernetes rounds a budget's percentages up.
 fn count(share: &IntOrString, pods: i64) -> i64 {
     match share {
         IntOrString::Int(count) => (*count).into(),
@@ -54,7 +54,7 @@ pub(super) fn check(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'
         let name = &object.name;
         match resolved.component.spec.replicas {
             None => pods = pods.max(autoscaler.min_replicas),
-            // An autoscaler leaves a workload alone that has no pods.
+            // An autoscaler does not scale a workload that has zero replicas.
             Some(1..) if scales_workload => {
                 let message = format!(
                     "HorizontalPodAutoscaler {name:?} sets the replicas too, and the two would fight; remove this"

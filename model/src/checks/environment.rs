@@ -16,9 +16,9 @@ use crate::{
     wording::{clip, nearest},
 };
 
-/// Images set these, so a shell would know them.
+/// The variables that images usually set. A shell can expand them, but Kubernetes cannot.
 const FROM_THE_IMAGE: [&str; 6] = ["PATH", "HOME", "HOSTNAME", "PYTHONPATH", "LD_LIBRARY_PATH", "CLASSPATH"];
-/// The kubelet and well-known mutating webhooks add variables that begin so.
+/// The prefixes of the variables that the kubelet and well-known mutating webhooks add.
 const INJECTED: [&str; 5] = ["KUBERNETES_", "AWS_", "AZURE_", "OTEL_RESOURCE_", "JOB_COMPLETION_INDEX"];
 /// These frameworks expand `${NAME}` in their own settings.
 const EXPANDING: [&str; 4] = ["SPRING_", "QUARKUS_", "MICRONAUT_", "LOGGING_"];
@@ -56,7 +56,7 @@ fn is_in_capitals(name: &str) -> bool {
 #[derive(Default)]
 struct Imported {
     names: BTreeSet<String>,
-    /// Whether there may be more, in a source that cannot be looked into.
+    /// Whether there may be more variables, in a source that cannot be read.
     is_partial: bool,
 }
 
@@ -82,7 +82,7 @@ struct Environment<'a, F> {
     at: &'a Path,
     /// The names in `env`.
     own: BTreeSet<&'a str>,
-    /// It is read only for a name that `env` does not have.
+    /// The variables from `envFrom`. They are looked up only when a name is not in `env`.
     imported: LazyCell<Imported, F>,
     has_service_links: bool,
 }
@@ -148,7 +148,7 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
     }
 }
 
-/// Config and keys reach only the first container, and a script in another may count on them too.
+/// Finds scripts in other containers that use a config or key variable, which only the first container gets.
 fn check_borrowed<F: FnOnce() -> Imported>(
     pod: &Pod<'_>,
     environment: &Environment<'_, F>,
@@ -252,7 +252,7 @@ fn check_command<F: FnOnce() -> Imported>(
     }
 }
 
-/// The fields in which Kubernetes expands nothing, or not everything.
+/// Checks the references in fields where Kubernetes expands no variables, or only some.
 fn check_other_fields<F: FnOnce() -> Imported>(
     environment: &Environment<'_, F>,
     container: &Container,

@@ -1,4 +1,4 @@
-//! What a check reports, before anyone is blamed for it.
+//! What a check reports, before it is traced to a field of the Template or Component.
 
 use super::Code;
 use crate::{Path, Problems};
@@ -55,24 +55,24 @@ pub(super) struct Finding {
     pub at: Place,
     /// What is wrong, and the fix.
     pub message: String,
-    /// The fields that the verdict rests on. If a Component's values reach none of them, the fault is the Template's.
+    /// The fields that the finding depends on. If none of them reads a Component's values, the fault is the Template's.
     pub depends_on: Vec<Place>,
 }
 
 impl Finding {
-    /// Adds a field that the verdict rests on, beside the one that it is reported at.
+    /// Adds a field that the finding depends on, besides the one that it is reported at.
     pub fn and(&mut self, place: impl Into<Place>) -> &mut Self {
         self.depends_on.push(place.into());
         self
     }
 
-    /// Says that the verdict rests on this, and not on all that is under the field that it is reported at.
+    /// Makes the finding depend on this place only, rather than on the whole field that it is reported at.
     pub fn only(&mut self, place: impl Into<Place>) -> &mut Self {
         self.depends_on.clear();
         self.and(place)
     }
 
-    /// Says that the verdict also rests on the ports of the Service.
+    /// Makes the finding depend on the Service's ports too.
     pub fn and_service(&mut self) -> &mut Self {
         for field in ["port", "targetPort", "extraPorts"] {
             self.and(Place::template(Path::new("spec.runtime").field(field)));

@@ -21,7 +21,7 @@ const WEB_SITES: [(&str, &str); 4] = [
     ("gitlab.com", "registry.gitlab.com"),
 ];
 const PULL_SECRET_TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
-/// Whatever an action in an image gives is like one of these.
+/// Sample outputs for the actions in an image. They cover every form that a real output can take.
 const SAMPLES: [&str; 9] = ["a", "1", "", "a/", ":a", "sha256", "DIGEST", "sha256:DIGEST", "@sha256:DIGEST"];
 const MOST_ACTIONS: usize = 4;
 
@@ -53,7 +53,8 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
         let Some(image) = &container.image else { continue };
         let host = registry(image);
         let tag = tag(image).unwrap_or_default();
-        // Other short names are registries in their own right, so only two swapped letters count.
+        // A short host that differs by one letter may be another real registry, so for those only two swapped letters
+        // count as a typo.
         let is_slip_for = |known: &&str| {
             strsim::osa_distance(host, known) == 1 && (known.len() > 7 || strsim::levenshtein(host, known) == 2)
         };

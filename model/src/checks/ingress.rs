@@ -19,10 +19,10 @@ use crate::{
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const ISSUER_ANNOTATIONS: [(&str, ClusterKind); 2] =
     [("cert-manager.io/issuer", ClusterKind::Issuer), ("cert-manager.io/cluster-issuer", ClusterKind::ClusterIssuer)];
-/// No public authority issues a certificate for a name that ends so.
+/// The top-level domains for which no public CA issues certificates.
 const PRIVATE_DOMAINS: [&str; 7] = ["local", "localhost", "internal", "lan", "svc", "test", "home"];
 
-/// A route is compared with those of so many Components, so that the cost of a namespace stays linear.
+/// The most Components whose routes are compared with this one, so that the cost of a namespace stays linear.
 const MOST_COMPARED: usize = 128;
 
 /// The Ingress of a Component.
@@ -59,7 +59,7 @@ pub(super) fn check(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'
     check_tls_secret(&route, namespace, findings);
 }
 
-/// Returns the name of the default class.
+/// Checks the Ingress's class, and returns the name of the cluster's default class.
 fn check_class(route: &Route<'_>, namespace: &Namespace<'_>, findings: &mut Findings) -> Option<String> {
     let classes =
         namespace.cluster.find(&Lookup { kind: ClusterKind::IngressClass, namespace: String::new(), name: None })?;
@@ -95,7 +95,8 @@ fn check_class(route: &Route<'_>, namespace: &Namespace<'_>, findings: &mut Find
     default.map(|class| class.name.clone())
 }
 
-/// It does not say whose the other Ingress is, unless that is in the same namespace.
+/// Checks that no other Ingress serves the same host and path. The message names the other Ingress only if it is in the
+/// same namespace.
 fn check_is_free(
     planned: Planned<'_>,
     route: &Route<'_>,
@@ -141,7 +142,7 @@ fn check_is_free(
                 && theirs.path == route.choice.path
                 && theirs.class_name == route.choice.class_name
         };
-        // Its Template may make it a canary.
+        // Another Template may make the other Ingress a canary, so only Components of the same Template are compared.
         let is_alike = other.spec.template == resolved.component.spec.template
             && route.annotations.keys().all(|key| !key.contains("canary"));
         if is_alike && other.spec.ingress.as_ref().is_some_and(is_same) {
@@ -181,7 +182,7 @@ fn check_path(route: &Route<'_>, pod: &Pod<'_>, findings: &mut Findings) {
 }
 
 fn check_issuers(planned: Planned<'_>, route: &Route<'_>, namespace: &Namespace<'_>, findings: &mut Findings) {
-    // Planning says so if cert-manager is missing.
+    // A missing cert-manager is reported by planning.
     if !planned.resolved.observed.serves(Kind::Certificate) {
         return;
     }
@@ -278,7 +279,7 @@ fn check_tls_secret(route: &Route<'_>, namespace: &Namespace<'_>, findings: &mut
     findings.add(Code::TlsSecret, at("tlsSecretName"), format!("Secret {name:?} {fault}"));
 }
 
-/// A wildcard stands for exactly one part of a name.
+/// Returns true if a certificate's name covers a host. A wildcard matches exactly one DNS label.
 fn covers(name: &str, host: &str) -> bool {
     let domain = host.split_once('.').map(|(_, domain)| domain);
     name == host || name.strip_prefix("*.").is_some_and(|wildcard| Some(wildcard) == domain)

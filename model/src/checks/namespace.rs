@@ -15,14 +15,14 @@ use crate::{
     wording::nearest,
 };
 
-/// A name that does not exist is compared with so many on each side of it in the alphabet.
+/// To suggest a fix for a missing name, it is compared with this many names on each side of it in alphabetical order.
 const NEIGHBOURS: usize = 32;
 
 #[derive(Clone)]
 pub(super) enum Found {
     Object(Arc<ClusterObject>),
     Missing,
-    /// Nobody can tell, or something else is about to make it.
+    /// It is unknown whether the object exists, or a controller is about to create it.
     Unknown,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Namespace<'a> {
         self.children(kind).any(|child| *child.id.name == *name)
     }
 
-    /// Looks into an object of this namespace, or into a cluster-scoped one.
+    /// Looks up an object of this namespace, or a cluster-scoped one.
     pub fn get(&self, kind: ClusterKind, name: &str) -> Found {
         self.get_in(self.name(), kind, name)
     }
@@ -92,7 +92,8 @@ impl<'a> Namespace<'a> {
         !self.is_child(kind, name) && !self.is_cached(kind, name) && matches!(self.get(kind, name), Found::Missing)
     }
 
-    /// Whether nothing shows that an object exists or will, also where the view cannot tell.
+    /// Returns true if nothing shows that an object exists or will be created. Unlike `lacks`, it is also true if the
+    /// view cannot answer.
     pub fn is_nowhere(&self, kind: ClusterKind, name: &str) -> bool {
         let Some((resolved, _)) = self.component else { return false };
         let lookup = Lookup { kind, namespace: self.name().to_owned(), name: Some(name.to_owned()) };
@@ -119,7 +120,7 @@ impl<'a> Namespace<'a> {
         all
     }
 
-    /// The name of an object of this namespace that `name` is likely a slip for.
+    /// Returns the name of an object in this namespace that `name` is likely a typo for.
     pub fn nearest(&self, kind: ClusterKind, name: &str) -> Option<String> {
         let neighbours = self.observed()?.neighbours(&cached_kind(kind)?.id(self.name(), name), NEIGHBOURS);
         nearest(name, neighbours.iter().map(|id| &*id.name)).map(str::to_owned)
@@ -127,7 +128,7 @@ impl<'a> Namespace<'a> {
 
     fn search(&self, lookup: &Lookup, name: &str) -> Found {
         let Some((resolved, plan)) = self.component else { return Found::Unknown };
-        // Such a name is for validation to refuse, and must not end up in a URL.
+        // An invalid name is refused by validation, and must not end up in a URL.
         if syntax::subdomain(name).is_err() {
             return Found::Unknown;
         }
@@ -167,7 +168,7 @@ impl ClusterView for NoCluster {
     }
 }
 
-/// The same kind among those of which the cache knows every name.
+/// Returns the matching `Kind`, if the cache knows the name of every object of that kind.
 fn cached_kind(kind: ClusterKind) -> Option<Kind> {
     match kind {
         ClusterKind::Secret => Some(Kind::Secret),
@@ -189,7 +190,7 @@ fn planned(plan: &Plan, lookup: &Lookup, name: &str) -> Option<ClusterObject> {
     };
     let child = plan.children.iter().find(is_wanted)?;
     let mut object = read(lookup.kind, child);
-    // The plan does not hold a generated key, but knows its entry.
+    // The plan does not hold a generated key's value, but it knows the name of its entry.
     if child.role == ChildRole::Key
         && let Detail::Data(data) = &mut object.detail
     {
@@ -199,7 +200,7 @@ fn planned(plan: &Plan, lookup: &Lookup, name: &str) -> Option<ClusterObject> {
     Some(object)
 }
 
-/// Looks for a child that another Component has not been given yet, as when both are applied in one file.
+/// Looks for a child that another Component plans but does not have yet, as when both are applied in one file.
 fn planned_by_another(resolved: &ResolvedComponent<'_>, lookup: &Lookup, name: &str) -> Option<Found> {
     let observed = resolved.observed;
     for id in claimants(&cached_kind(lookup.kind)?.id(&lookup.namespace, name), observed) {
@@ -209,7 +210,7 @@ fn planned_by_another(resolved: &ResolvedComponent<'_>, lookup: &Lookup, name: &
         let Some(other) = observed.component(&id) else { continue };
         let Ok(plan) = crate::plan(&other, observed) else { return Some(Found::Unknown) };
         if let Some(child) = planned(&plan, lookup, name) {
-            // Another Component's secret config is not looked into.
+            // The content of another Component's secret config is never inspected.
             let is_key = plan.keys.iter().any(|generated| *generated.secret.name == *name);
             let is_hidden = lookup.kind == ClusterKind::Secret && !is_key;
             return Some(if is_hidden { Found::Unknown } else { Found::Object(Arc::new(child)) });

@@ -1,5 +1,5 @@
-//! Whether any node could run the pods. Nodes come and go, so this only ever warns, and it tells nothing about them
-//! but the fact.
+//! Whether any node could run the pods. Nodes come and go, so these checks only warn, and their messages reveal no
+//! details of the nodes.
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 
@@ -30,7 +30,7 @@ const POOL_LABELS: [&str; 7] = [
     "alpha.eksctl.io/",
     "doks.digitalocean.com/",
 ];
-/// Taints that begin so last only while a node starts, ails or is drained.
+/// The prefixes of taints that last only while a node is starting, unhealthy or being drained.
 const PASSING_TAINTS: [&str; 5] =
     ["node.kubernetes.io/", "node.cloudprovider.", "node.cilium.io/", "ToBeDeleted", "karpenter.sh/"];
 
@@ -105,7 +105,8 @@ fn asks_for_a_pool(pod: &Pod<'_>, nodes: &[(&str, &Node)]) -> bool {
     is_empty && (names_a_pool || !unused.is_empty())
 }
 
-/// A selector that is one slip away from a label that nodes have is wrong whatever an autoscaler adds.
+/// Finds a `nodeSelector` entry that is a typo for a label that nodes have. No node that an autoscaler adds would match
+/// it.
 fn misspelt_label(pod: &Pod<'_>, nodes: &[(&str, &Node)]) -> Option<(Path, String)> {
     let is_slip = |typed: &str, known: &str| {
         let letters = |text: &str| text.replace(char::is_numeric, "");

@@ -87,7 +87,7 @@ pub(super) fn command_line<'a>(at: &Path, container: &'a Container) -> Vec<(Path
     command.chain(args).map(|(at, word)| (at, word.as_str())).collect()
 }
 
-/// The variables that have a `value`: the path of that, the name and the value.
+/// Returns each environment variable that has a `value`, as the path of that field, the name and the value.
 pub(super) fn env_values<'a>(at: &Path, container: &'a Container) -> Vec<(Path, &'a str, &'a str)> {
     let variables = items(at, "env", container.env.as_ref());
     variables.filter_map(|(at, env)| Some((at.field("value"), env.name.as_str(), env.value.as_deref()?))).collect()

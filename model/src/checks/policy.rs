@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{Code, Severity};
 use crate::{Cause, Path, Problem, Problems, ResolvedComponent, api::Stored, labels, wording::nearest};
 
-/// On a Template, Component or VersionSet: the codes of the warnings that it has no use for, with commas between.
+/// The annotation on a Template, Component or VersionSet that lists the codes of the warnings to silence, separated by
+/// commas.
 pub(crate) const ALLOW: &str = "stackgate.dev/allow";
 
 /// What an object, its Template and its namespace say about the checks.
@@ -51,7 +52,8 @@ impl Policy {
         !problem.cause.refuses() && problem.code.is_some_and(|code| self.allowed.contains(code))
     }
 
-    /// Gives a finding the cause that it has here, or drops it. Only one that is new can refuse.
+    /// Decides whether a finding refuses or warns under this policy. Returns `None` if it is silenced. Only a new
+    /// finding can refuse.
     pub(super) fn apply(&self, code: Code, mut problem: Problem, is_new: bool) -> Option<Problem> {
         let severity = code.severity();
         let is_error = matches!(severity, Severity::Error | Severity::Predicted);
@@ -71,7 +73,8 @@ fn allowed_by(object: &impl Stored) -> impl Iterator<Item = &str> {
     object.annotation(ALLOW).unwrap_or_default().split(',').map(str::trim).filter(|code| !code.is_empty())
 }
 
-/// Warns of each code in the annotation that is a slip for a real one. Others may be those of a later version.
+/// Warns of each code in the annotation that is a typo for a real one. Other unknown codes may belong to a later
+/// version of Stackgate.
 pub(super) fn check_allowed(object: &impl Stored, problems: &mut Problems) {
     let codes = || Code::ALL.iter().map(|code| code.as_str());
     for typed in allowed_by(object).take(Code::ALL.len()) {
@@ -85,8 +88,8 @@ pub(super) fn check_allowed(object: &impl Stored, problems: &mut Problems) {
     }
 }
 
-/// Whether an earlier version of the object had this fault too. An edit may move it or change its figures, but
-/// not both.
+/// Returns true if an earlier version of the object had this fault too. That needs the same code, and either the same
+/// field or the same message.
 pub(super) fn was_there(earlier: &[Fault], fault: &Fault) -> bool {
     earlier.iter().any(|old| old.code == fault.code && (old.field == fault.field || old.message == fault.message))
 }
@@ -95,9 +98,9 @@ pub(super) fn was_there(earlier: &[Fault], fault: &Fault) -> bool {
 #[derive(Debug)]
 pub(super) struct Fault {
     pub code: Code,
-    /// A field of the Template, unless `inputs` is none: then it is one of the Component.
+    /// The field at fault. It is the Component's if `inputs` is `None`, and otherwise the Template's.
     pub field: Path,
     pub message: String,
-    /// What the Template's fields behind it read.
+    /// The inputs of the Template's fields that the fault depends on.
     pub inputs: Option<Vec<Vec<String>>>,
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{Path, wording::quoted};
 
-/// A port with one of these in its name is not what a Service's clients are after.
+/// Parts of port names that mark a port for metrics, health or the like, rather than for the Service's clients.
 const SIDE_PORTS: [&str; 11] =
     ["metric", "prom", "health", "admin", "debug", "manage", "pprof", "jmx", "stat", "probe", "monitor"];
 const PORT_SETTINGS: [&str; 5] = ["PORT", "SERVER_PORT", "HTTP_PORT", "--port", "--server.port"];
@@ -77,7 +77,7 @@ pub(super) fn target_number(pod: &Pod<'_>, service: &ServicePort) -> Option<i32>
     }
 }
 
-/// Says that a verdict rests on all the ports of the pod and of its Service.
+/// Makes a finding depend on all the ports of the pod and of its Service.
 pub(super) fn and_all_ports(finding: &mut Finding) -> &mut Finding {
     for list in ["containers", "initContainers"] {
         finding.and(Path::new(list).index(EACH).field("ports"));
@@ -177,7 +177,8 @@ fn settings<'a>(at: &Path, container: &'a Container) -> Vec<(Path, &'a str, &'a 
     settings
 }
 
-/// With a second container, the first may well listen where only that one, a proxy, reaches it.
+/// Checks the address and port that a container is told to listen on. A pod with several containers is skipped, since
+/// one may be a proxy for the other.
 fn check_listen_settings(pod: &Pod<'_>, findings: &mut Findings) {
     let running: Vec<_> = pod.running_containers().collect();
     let ([(at, container)], Some(main)) = (&running[..], pod.service_ports.first()) else { return };

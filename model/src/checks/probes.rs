@@ -141,7 +141,8 @@ fn check_port(
     }
 }
 
-/// Whether one number is likely to stand where another was meant. Its neighbour is not: health often has the next port.
+/// Returns true if `typed` is likely a mistake for `meant`. An adjacent number is not, since health endpoints often use
+/// the next port.
 fn is_slip_for(typed: i32, meant: i32) -> bool {
     let digits = |port: i32| {
         let mut digits: Vec<char> = port.to_string().chars().collect();

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::Path;
 
-/// Official images, the program that each runs, the variable that it asks for, and parts of the names that will do.
+/// The official database images. Each entry has the image, its server program, the password variable to suggest, and
+/// substrings of the variable names that satisfy it.
 const DATABASES: [(&str, &str, &str, &[&str]); 3] = [
     ("postgres", "postgres", "POSTGRES_PASSWORD", &["POSTGRES_PASSWORD", "POSTGRES_HOST_AUTH_METHOD"]),
     ("mysql", "mysqld", "MYSQL_ROOT_PASSWORD", &["ROOT_PASSWORD", "EMPTY_PASSWORD"]),

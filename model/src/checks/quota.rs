@@ -167,7 +167,8 @@ fn check_pods(
 ) {
     let Detail::Quota { hard, used } = &quota.detail else { return };
     let resolved = planned.resolved;
-    // The pods that are about to be adopted hold quota, and are not known as the Component's yet.
+    // Pods that are about to be adopted use quota but are not known as the Component's yet, so they would be counted
+    // twice.
     if running.is_none() && resolved.workload().is_some() {
         return;
     }
@@ -182,7 +183,7 @@ fn check_pods(
             None => ["pods", "count/pods"].contains(&name.as_str()).then_some(Amount::whole(1)),
         };
         let Some(each) = share(&planned_pod) else { continue };
-        // What its present pods hold is freed as they are replaced.
+        // The quota that the Component's current pods use is freed as they are replaced.
         let own = share(&live_pod).unwrap_or(Amount::ZERO).times(live_pods);
         let free = most.minus(used.get(name).unwrap_or(&Amount::ZERO).minus(own));
         let at = match counted(name) {
@@ -228,7 +229,7 @@ pub(super) fn needs_an_extra_pod(planned: Planned<'_>) -> bool {
     !planned.plan.recreates() && surges && !may_stop_one
 }
 
-/// Preflight tries each claim alone, so it does not see their sum.
+/// Checks the sum of the new claims against a quota. Preflight tries each claim alone, so it would not notice.
 fn check_claims(planned: Planned<'_>, quota: &ClusterObject, findings: &mut Findings) {
     let Detail::Quota { hard, used } = &quota.detail else { return };
     let mut count = Amount::ZERO;

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const PODS_WAIT: &str = "the pods wait for it";
-/// Kubernetes makes these by itself.
+/// The objects that Kubernetes creates by itself.
 const BUILT_IN: [(ClusterKind, &str); 4] = [
     (ClusterKind::ConfigMap, "kube-root-ca.crt"),
     (ClusterKind::ServiceAccount, "default"),

@@ -13,9 +13,10 @@ use super::{
 use crate::{Path, quantity::Amount, wording::quoted};
 
 const MEBIBYTE: Amount = Amount::whole(1 << 20);
-/// Container runtimes refuse a lower limit.
+/// The lowest memory limit that container runtimes accept.
 const LEAST_MEMORY_LIMIT: Amount = Amount::whole(4 << 20);
-/// Machines of these sizes exist, and nobody writes them as millicores.
+/// The core counts of real large machines. Any other CPU amount of 100 or more is taken for millicores that lack their
+/// `m`.
 const LARGE_MACHINES: [i64; 7] = [104, 112, 120, 128, 176, 192, 224];
 
 pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
@@ -52,7 +53,7 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
     }
 }
 
-/// The files of such a volume count against the memory limits.
+/// Checks an `emptyDir` with `medium: Memory`, whose files count against the memory limit.
 fn check_volume_in_memory(pod: &Pod<'_>, at: &Path, volume: &Volume, findings: &mut Findings) {
     let Some(empty_dir) = volume.empty_dir.as_ref().filter(|empty_dir| empty_dir.medium.as_deref() == Some("Memory"))
     else {
@@ -130,7 +131,7 @@ impl Setting<'_> {
                          innodb[-_]buffer[-_]pool[-_]size|shared_buffers|wiredTigerCacheSizeGB";
             Regex::new(&format!(r#"({names})[ =:"']*([0-9]+(?:\.[0-9]+)?)([a-zA-Z]*)"#))
         });
-        // Most pods have none, and need not pay for the regular expression.
+        // Most pods have no memory setting, so this quick test spares them the regular expression.
         let hints = ["-Xm", "Max", "space", "GOMEM", "maxmemory", "buffer", "wiredTiger"];
         if !hints.iter().any(|hint| text.contains(hint)) {
             return Vec::new();
@@ -170,7 +171,8 @@ impl Setting<'_> {
         if self.name == "MaxRAMPercentage" {
             return bytes >= 100.0;
         }
-        // Go's is a soft limit on all of its memory, and is often set to the container's. The others leave out much.
+        // `GOMEMLIMIT` is a soft limit on all of Go's memory, so it may equal the container's limit. The other settings
+        // cover only part of a program's memory.
         if self.name == "GOMEMLIMIT" { bytes > limit.approximate() } else { bytes >= limit.approximate() }
     }
 }
@@ -219,7 +221,7 @@ fn check_program_settings(pod: &Pod<'_>, at: &Path, container: &Container, findi
     }
 }
 
-/// Java does not start with a heap that is to begin larger than it may get.
+/// Checks that `-Xms` is not above `-Xmx`, since Java would not start.
 fn check_heap_order(texts: &[(Place, String)], findings: &mut Findings) {
     let sizes = |name: &str| -> Vec<(&Place, f64)> {
         let mut sizes = Vec::new();

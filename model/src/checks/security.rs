@@ -1,4 +1,4 @@
-//! Security settings that the API server takes, and that the kubelet or the program does not.
+//! Security settings that the API server accepts, but that fail in the kubelet or the program.
 
 use k8s_openapi::api::core::v1::Container;
 
@@ -19,10 +19,10 @@ const CAPABILITIES: &str = "ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPE
     DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN \
     NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE \
     SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM";
-/// The sysctls that every kubelet allows, under `net.ipv4.` but for the first.
+/// The sysctls that every kubelet allows. All but the first are written without their prefix `net.ipv4.`.
 const SAFE_SYSCTLS: &str = "kernel.shm_rmid_forced ip_local_port_range ip_local_reserved_ports ip_unprivileged_port_start \
     ping_group_range tcp_fin_timeout tcp_keepalive_intvl tcp_keepalive_probes tcp_keepalive_time tcp_rmem tcp_syncookies tcp_wmem";
-/// Only these can be set for one pod.
+/// The prefixes of namespaced sysctls, which are the only ones that a pod can set.
 const NAMESPACED_SYSCTLS: [&str; 5] = ["net.", "kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."];
 
 pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
@@ -50,7 +50,7 @@ pub(super) fn check(pod: &Pod<'_>, findings: &mut Findings) {
     }
 }
 
-/// Says that a verdict rests on the security settings of the container at `at` and of its pod.
+/// Makes a finding depend on the `securityContext` of the container at `at` and on that of its pod.
 pub(super) fn and_security(finding: &mut Finding, at: &Path) {
     finding.and(at.field("securityContext")).and(Path::new("securityContext"));
 }

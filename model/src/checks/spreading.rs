@@ -43,7 +43,7 @@ fn selects(selector: Option<&LabelSelector>, labels: &Strings) -> bool {
         && rules.all(|rule| meets(&rule.operator, rule.values.as_ref(), labels.get(&rule.key).map(String::as_str)))
 }
 
-/// Pods that keep away from each other need a node, or a zone, each.
+/// Checks that there are enough nodes or zones for pods with anti-affinity, which need one each.
 pub(super) fn check_spreading(
     planned: Planned<'_>,
     pod: &Pod<'_>,

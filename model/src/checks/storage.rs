@@ -94,7 +94,7 @@ fn check_new_claim(
         let message = "a new disk has a folder lost+found, and PostgreSQL sets up only an empty one; set PGDATA to a folder within the volume";
         findings.add(Code::MountPath, Place::component(&at), message);
     }
-    // An init container that runs as root may hand the volume over.
+    // An init container that runs as root may `chown` the volume.
     let users = pod
         .containers()
         .filter(|(_, container)| container.volume_mounts.iter().flatten().any(|mount| mount.name == volume));

@@ -35,7 +35,7 @@ pub(crate) fn check_template(new: &CompiledTemplate, old: Option<&CompiledTempla
     let earlier = old.map(faults_of).unwrap_or_default();
     for fault in faults_of(new) {
         let is_new = !was_there(&earlier, &fault);
-        // Its author has been warned of it, and has kept it.
+        // The Template's author was warned of this fault by an earlier apply, so the warning is not repeated.
         if !is_new && matches!(fault.code.severity(), Severity::Slip | Severity::Warning) {
             continue;
         }
@@ -62,7 +62,7 @@ pub(super) fn faults_of(compiled: &CompiledTemplate) -> Vec<Fault> {
     let rendered: Vec<_> =
         defaults.filter_map(|(name, field)| Some((name.as_str(), renderer.verbatim(field)?))).collect();
     let mut config: Vec<(&str, &str)> = rendered.iter().map(|(name, text)| (*name, text.as_str())).collect();
-    // What cannot be rendered yet still shows its fixed text.
+    // Config that cannot be rendered without a Component is checked as its source, which has the fixed text.
     let sources = spec.config.iter().flat_map(|config| config.defaults.iter().chain(&config.files));
     config.extend(sources.map(|(name, source)| (name.as_str(), source.as_str())));
 
@@ -136,7 +136,8 @@ fn constant_ports(runtime: &CompiledRuntime) -> (Scope, Vec<ServicePort>) {
     (renderer.scope, ports)
 }
 
-/// Gives a container whose image has a template for its tag the part before that, which tells what program it runs.
+/// Sets the image of each container whose tag is a template to the repository alone, which is enough to tell what
+/// program it runs.
 fn name_images(written: &Value, pod: &mut PodSpec) {
     let lists = [("containers", &mut pod.containers), ("initContainers", pod.init_containers.get_or_insert_default())];
     for (list, containers) in lists {
@@ -183,7 +184,7 @@ fn wire(spec: &TemplateSpec, pod: &mut PodSpec) {
     }
 }
 
-/// The ConfigMaps for the config, where every Component's will have the same keys.
+/// Returns stand-ins for the config's ConfigMaps, as far as their keys are the same for every Component.
 fn config_objects(spec: &TemplateSpec) -> Vec<ClusterObject> {
     let inherits = spec.runtime.as_ref().is_some_and(|runtime| runtime.inherit.is_some());
     let Some(config) = &spec.config else { return Vec::new() };

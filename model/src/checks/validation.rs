@@ -1,5 +1,5 @@
-//! The API server's own rules for a pod that people break most. With them a Template is refused when it is applied,
-//! and `stackgate check` can do without preflight.
+//! The API server's most often broken validation rules for a pod. Checking them here refuses a Template when it is
+//! applied, and lets `stackgate check` work without preflight.
 
 use std::collections::BTreeSet;
 

@@ -14,10 +14,11 @@ use crate::{
     wording::nearest,
 };
 
-/// A first number from here on is a year or a build, and says nothing about compatibility.
+/// A major version of at least this is a year or a build number, and says nothing about compatibility.
 const LEAST_YEAR: u64 = 1000;
 
-/// Warns of an entry that is a slip for a name that exists. Any other may be for what is applied next.
+/// Warns of an entry whose name is a typo for an existing one. Other unknown names may be for objects that are applied
+/// later.
 pub(crate) fn check_version_set(set: &VersionSet, observed: &dyn Observed) -> Problems {
     let mut problems = Problems::default();
     check_allowed(set, &mut problems);

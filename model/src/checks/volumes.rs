@@ -87,7 +87,7 @@ pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Fin
     let sources: BTreeMap<&str, (Path, Source<'_>)> =
         pod.volumes().filter_map(|(at, volume)| Some((volume.name.as_str(), (at, Source::of(volume)?)))).collect();
     for (at, volume) in pod.volumes() {
-        // Decimal 420 is the usual 0644. These give modes that nobody means.
+        // These decimal modes were almost certainly meant as octal. 420 is not among them, since it is the usual 0644.
         for (at, mode) in modes(&at, volume).into_iter().filter(|(_, mode)| [400, 440, 444, 500].contains(mode)) {
             findings.add(Code::FileMode, at, format!("{mode} is decimal, and gives the mode 0{mode:o}; write 0{mode}"));
         }
@@ -226,7 +226,7 @@ fn check_program(at: &Path, container: &Container, mount: &VolumeMount, source: 
     }
 }
 
-/// The files belong to root, and to the pod's `fsGroup` if it has one.
+/// Checks that the container's user can read a volume's files, which belong to root and to the pod's `fsGroup`.
 fn check_readable(
     pod: &Pod<'_>,
     at: &Path,

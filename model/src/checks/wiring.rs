@@ -14,7 +14,7 @@ const BACKENDS: [&str; 10] =
     ["DB_", "DATABASE", "POSTGRES", "PGHOST", "MYSQL", "REDIS", "MONGO", "RABBIT", "KAFKA", "AMQP"];
 /// In such a URL a bucket or a path stands where the host would.
 const HOSTLESS_SCHEMES: [&str; 10] = ["s3", "s3a", "gs", "gcs", "az", "azblob", "file", "unix", "sqlite", "oci"];
-/// Each address may cost a request, so no more are followed.
+/// The most addresses that are checked, since each may cost a request.
 const MOST_ADDRESSES: usize = 16;
 
 /// A host, and the port that follows it.
@@ -58,7 +58,7 @@ pub(super) fn check(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'
         texts.extend(env_values(&at, container).into_iter().map(|(at, name, value)| (at.into(), name, value)));
         texts.extend(command_line(&at, container).into_iter().map(|(at, word)| (at.into(), "", word)));
     }
-    // A message names the host, which must not give away secret config.
+    // Secret config is skipped, because a message would reveal the host in it.
     if !planned.plan.secret_config {
         for (name, value) in pod.config {
             let key = planned.resolved.component.spec.config.keys().find(|key| env_name(key) == *name);
@@ -66,7 +66,7 @@ pub(super) fn check(planned: Planned<'_>, pod: &Pod<'_>, namespace: &Namespace<'
             texts.push((Place::component(at), name, value));
         }
     }
-    // These hold only the endings of names.
+    // Variables like these hold domain suffixes rather than addresses.
     texts.retain(|(_, name, _)| !["NO_PROXY", "no_proxy", "DOMAIN", "SUFFIX"].iter().any(|word| name.contains(word)));
 
     let mut seen = Vec::new();
@@ -110,7 +110,8 @@ fn check_address(pod: &Pod<'_>, at: &Place, address: &Address<'_>, namespace: &N
         [service] if namespace.is_cached(ClusterKind::Service, service) || namespace.has_component(service) => {
             (service, namespace.name())
         }
-        // A short name may be anything, such as a host alias, so only a slip for a Service is reported.
+        // A short name may be anything, such as a host alias, so it is reported only if it is a typo for a Service's
+        // name.
         [service] => {
             let is_near = |likely: &String| {
                 service.len() > 3 && strsim::osa_distance(service, likely) == 1 && !service.ends_with(char::is_numeric)

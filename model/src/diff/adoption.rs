@@ -27,7 +27,8 @@ impl Comparison {
             let names = adoption::candidates(&component, &self.after);
             let mut candidates: Vec<Candidate> =
                 names.into_iter().filter_map(|name| Candidate::new(name.clone(), self.body(&name)?)).collect();
-            // Without a plan the Component is refused for that, and not for the names that are taken.
+            // The error is ignored: a Component without a plan is refused for that reason, rather than for names that
+            // are taken.
             drop(adoption::retain_planned(&component, &mut candidates, &self.after));
 
             let mut problems = Problems::default();

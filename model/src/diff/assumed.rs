@@ -43,8 +43,8 @@ fn add(comparison: &mut Comparison, id: &Id, object: &Value) {
     }
 }
 
-/// A version that is neither a Component's own nor its Template's has come from a Stack or VersionSet. If those cannot
-/// be read, its status tells that much of them.
+/// Makes stand-ins for a Stack or VersionSet that cannot be read. A version in a Component's status that is neither its
+/// own nor its Template's must have come from one of them.
 fn assume_versions(comparison: &mut Comparison, namespace: &str, components: &[&Component]) {
     let before: &dyn Observed = &comparison.before;
     let stack = Kind::Stack.named(namespace);
@@ -71,7 +71,8 @@ fn assume_versions(comparison: &mut Comparison, namespace: &str, components: &[&
     add(comparison, &stack, &json!({"metadata": {"name": namespace}, "spec": {"versionsFrom": name}}));
 }
 
-/// The keys that existing data was made with are taken to be there, or the Component would have no plan.
+/// Adds stand-ins for the Secrets of the keys that existing data was made with. Without them the Component would have
+/// no plan.
 fn assume_keys(comparison: &mut Comparison, component: &Id) {
     for child in (&comparison.before as &dyn Observed).children(component) {
         let Some(record) = &child.record else { continue };
@@ -97,7 +98,7 @@ fn assume_children(comparison: &mut Comparison, component: &Component) {
     }
 }
 
-/// A child as the cluster has it once all has gone well.
+/// Returns a child as the cluster would have it after a successful apply.
 fn as_applied(child: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>) -> Value {
     // No hash of a stand-in is ever compared, so any key will do.
     let key = HashKey::new(&[]);
@@ -119,7 +120,8 @@ fn as_applied(child: &Child, plan: &Plan, resolved: &ResolvedComponent<'_>) -> V
     object
 }
 
-/// A class that cannot be seen is taken to let its claims grow, so that nothing is refused that may work.
+/// Adds stand-ins for the unreadable storage classes. They allow volume expansion, so that nothing is refused that may
+/// work.
 fn assume_storage_classes(comparison: &mut Comparison, namespace: &str) {
     let before: &dyn Observed = &comparison.before;
     let mut classes = BTreeSet::new();

@@ -34,7 +34,7 @@ pub(super) struct Planned<'a> {
 /// A Component that has a plan after the files are applied.
 pub(super) struct Transition<'a> {
     pub comparison: &'a Comparison,
-    /// None if it is new, or has no plan now.
+    /// The plan before the files are applied. It is `None` if the Component is new, or has no plan now.
     pub earlier: Option<&'a Planned<'a>>,
     pub next: &'a Planned<'a>,
 }
@@ -136,7 +136,8 @@ impl Transition<'_> {
         if fields.is_empty() { None } else { Some(Change { action: Action::Update, object: child.id.clone(), fields }) }
     }
 
-    /// A Job is never changed. It is made again when it is due, whether or not the last one is still there.
+    /// Returns the change for a Job that is due to run. A Job is never updated but recreated, whether or not the last
+    /// one still exists.
     fn run(&self, job: &Child, is_settled: bool) -> Option<Change> {
         let earlier = self.earlier.and_then(|earlier| earlier.plan.children.iter().find(|child| child.id == job.id));
         let is_due = if self.is_blind_to(&job.id) && self.existing(&job.id).is_some() {
@@ -282,7 +283,7 @@ fn shown_part(id: &Id, mut object: Value) -> Value {
             remove_notes(metadata);
         }
     }
-    // The count has rules of its own, and the alias only repeats `serviceAccountName`.
+    // `replicas` is compared separately, and the deprecated `serviceAccount` only repeats `serviceAccountName`.
     if id.kind.has_replicas()
         && let Some(spec) = map_at(&mut object, "/spec")
     {
@@ -302,7 +303,7 @@ fn remove_notes(metadata: &mut Map<String, Value>) {
     if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
         annotations.retain(|key, _| !labels::reserved(key) || key == labels::CONFIG_FILE);
     }
-    // With the map in place, each annotation is compared by itself.
+    // An empty map is added, so that annotations are compared one by one rather than as a whole.
     if metadata.get("annotations").is_none_or(Value::is_null) {
         metadata.insert("annotations".to_owned(), json!({}));
     }

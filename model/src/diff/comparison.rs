@@ -29,7 +29,7 @@ pub struct Comparison {
     pub(super) bodies: HashMap<Id, Box<str>>,
     /// The objects that the files hold or delete.
     pub(super) named: BTreeSet<Id>,
-    /// Those of them whose `spec` is new or changed, and which admission is therefore asked about.
+    /// The objects in `named` whose `spec` is new or changed, and which admission would therefore review.
     edited: BTreeSet<Id>,
     /// The ConfigMaps and Secrets that change.
     pub(super) sources: BTreeMap<Id, SourceChange>,
@@ -86,7 +86,7 @@ impl Comparison {
         self.after.set_schemas(after);
     }
 
-    /// Applies an object of the files. One that does not decode changes nothing, and is reported for itself.
+    /// Applies an object of the files. One that does not decode changes nothing, and its error is reported elsewhere.
     pub fn apply(&mut self, id: &Id, file: &Value) {
         let live = self.body(id);
         let mut object = match &live {
@@ -210,7 +210,8 @@ impl Comparison {
         problems
     }
 
-    /// The checks that look at other people's objects are left to the cluster, so they are shown none.
+    /// Runs admission on an object. The checks get an empty view of other people's objects, so those that need one are
+    /// left to the cluster.
     fn admit(new: &CachedObject, old: Option<&CachedObject>, after: &dyn Observed) -> Problems {
         let Judgement { mut problems, plans, .. } = judge(new, old, after);
         if let Some(plans) = plans {
@@ -228,7 +229,7 @@ impl Comparison {
             && !self.edited.contains(&Kind::Template.named(&stored.spec.template))
     }
 
-    /// Whether neither a Component's edit nor its Template's is admitted before the other.
+    /// Returns true if a Component's edit and its Template's edit are each refused unless the other is applied first.
     fn is_deadlocked(&self, new: &CachedObject, old: &CachedObject) -> bool {
         let CachedObject::Component(stored) = old else { return false };
         let template = Kind::Template.named(&stored.spec.template);
@@ -291,7 +292,8 @@ impl Comparison {
         workloads.iter().filter_map(|id| before.existing(id)?.component.clone()).collect()
     }
 
-    /// The Components that the files hold or delete, and those that take their meaning from something that they do.
+    /// Returns the Components that the files hold or delete, and those that depend on any object that the files hold or
+    /// delete.
     fn affected(&self) -> BTreeSet<Id> {
         let mut affected = BTreeSet::new();
         let mut seen = BTreeSet::new();

@@ -46,7 +46,8 @@ const DEFAULTS: [(&str, &str); 13] = [
     ("defaultMode", "420"),
 ];
 
-/// `is_settled` says that the earlier plan is known to be the one that was last applied.
+/// Returns the fields that an apply would change. `is_settled` says that the earlier plan is known to be the one that
+/// was last applied.
 pub(super) fn changes(versions: Versions<'_>, is_settled: bool) -> Vec<FieldChange> {
     let mut walk = Walk { names: Vec::new(), is_settled, changes: Vec::new() };
     walk.compare("", versions);
@@ -62,8 +63,8 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn compare(&mut self, path: &str, at: Versions<'a>) {
-        // An edit takes a field from its owner. So one that is still Stackgate's differs only by what the API server or
-        // a webhook has made of it, which they would do again.
+        // An edit by someone else would have taken the field from Stackgate's manager. So a field that Stackgate still
+        // owns can differ only through defaulting or a mutating webhook, which would happen again.
         if self.is_settled && is_leaf(at.owned) && at.earlier == at.planned {
             return;
         }
@@ -135,7 +136,8 @@ impl<'a> Walk<'a> {
         for (name, item) in live.iter().filter(|(name, _)| find(&planned, name).is_null()) {
             let earlier = find(&earlier, name);
             let owned = owned_item(at.owned, item);
-            // An apply replaces a list that is not merged. What others add to a pod is left, or comes back.
+            // An apply replaces a list that has no merge key. Items that others add to a pod template are either kept
+            // or added again.
             let is_replaced = !is_merged && !self.names.contains(&"template");
             if !earlier.is_null() || !owned.is_null() {
                 self.push(&format!("{path}[{name}]"), ours(item, earlier, owned), Value::Null);

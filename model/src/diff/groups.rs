@@ -19,9 +19,9 @@ pub struct Diff {
     pub compared: usize,
     /// How many of those change.
     pub changed: usize,
-    /// The gravest first.
+    /// The effects, the most serious first.
     pub effects: Vec<Effect>,
-    /// Those that the most Components get come first.
+    /// The changes, sorted so that those which affect the most Components come first.
     pub changes: Vec<Group>,
 }
 
@@ -67,7 +67,8 @@ impl Diff {
         }
         diff.effects.sort_by_key(|effect| effect.kind);
 
-        // A value may hold a Component's name by chance, so names are taken out only of what has no equal as it is.
+        // A value may contain a Component's name by chance. So names are replaced by placeholders only in changes that
+        // have no exact duplicate.
         let mut different = Vec::new();
         for alike in partition(singles, |single| (single.subject(), single.fields.clone())) {
             if alike.len() > 1 { diff.changes.extend(Group::join(alike)) } else { different.extend(alike) }
@@ -105,7 +106,7 @@ fn sort(groups: &mut [Group]) {
 }
 
 impl Group {
-    /// What is done to which child, whichever Component's it is.
+    /// Returns the action, the child's kind, and its name with placeholders for the Component's name and namespace.
     fn subject(&self) -> (Action, &'static str, String) {
         let name =
             if self.components.len() == 1 { generalize(&self.name, &self.components[0]) } else { self.name.clone() };
@@ -176,7 +177,7 @@ fn generalize(text: &str, component: &Id) -> String {
     let mut rest = text;
     let mut is_in_word = false;
     let mut words = [(&*component.name, NAME), (&*component.namespace, NAMESPACE)];
-    // One may be the start of the other.
+    // The longer word is tried first, since one may be a prefix of the other.
     words.sort_by_key(|(word, _)| std::cmp::Reverse(word.len()));
     while let Some(first) = rest.chars().next() {
         let is_next = |word: &str| {

@@ -48,18 +48,18 @@ impl Change {
     }
 }
 
-/// The gravest comes first.
+/// The kinds of effect, the most serious first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum EffectKind {
-    /// Admission refuses the files for this Component's sake.
+    /// Admission refuses the files because of this Component.
     Refused,
     DataLoss,
     Delete,
     Stop,
     Restart,
     Run,
-    /// It waits for something, or its changes do.
+    /// The Component, or the rollout of its changes, waits for something.
     Held,
     Warning,
 }
@@ -71,7 +71,7 @@ pub struct Effect {
     pub kind: EffectKind,
     #[serde(serialize_with = "qualified")]
     pub component: Id,
-    /// The child as `Kind name`, or else why it happens.
+    /// The affected child as `Kind name`, or else the reason for the effect.
     pub detail: String,
 }
 
@@ -199,7 +199,7 @@ fn new_mistakes(transition: &Transition<'_>) -> Option<String> {
     if refusals.is_empty() { None } else { Some(some_of(refusals, "; ")) }
 }
 
-/// The objects that the files edit, of those that a Component takes its meaning from.
+/// Returns the objects that the files edit, among those that the Component's plan depends on.
 fn edited_inputs(resolved: &ResolvedComponent<'_>, comparison: &Comparison) -> Vec<Id> {
     let mut inputs =
         vec![Kind::Template.named(&resolved.component.spec.template), Kind::Stack.named(&resolved.id.namespace)];
@@ -241,7 +241,8 @@ fn without_plan(
     let inputs = edited_inputs(&ResolvedComponent::new(component, &comparison.after), comparison);
     let is_firm = problems.iter().any(|p| matches!(p.cause, Cause::Immutable | Cause::Storage | Cause::Conflict));
     let is_refused = inputs.iter().any(|input| is_firm || !comparison.is_relaxed(input));
-    // Its own edit is judged where it stands in the files, and one that is broken already is in nobody's way.
+    // The Component's own edit is reported at its place in the files, and a Component that is already invalid does not
+    // block an edit.
     let was_sound = !comparison.is_edited(&id) && earlier.is_none_or(|earlier| !earlier.refuses());
     if problems.refuses() && was_sound && is_refused {
         outcome.add(EffectKind::Refused, format!("would break: {}", why(problems)));
@@ -251,7 +252,7 @@ fn without_plan(
     outcome
 }
 
-/// A Component that only the base has.
+/// Returns the outcome for a Component that is deleted, because only the base has it.
 fn deletion(id: &Id, comparison: &Comparison) -> Outcome {
     let before: &dyn Observed = &comparison.before;
     let after: &dyn Observed = &comparison.after;
@@ -298,7 +299,8 @@ impl Outcome {
         }
     }
 
-    /// Nothing restarts, runs or goes yet.
+    /// Turns the effects into ones that are held until `condition` is met, since nothing restarts, runs or is deleted
+    /// before then.
     fn hold_until(&mut self, condition: &str) {
         let later = self.effects.drain(..).filter_map(|(kind, detail)| match kind {
             EffectKind::DataLoss => Some(format!("the data in {detail} is lost")),

@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SourceChange {
     Content,
-    /// That rolls only the pods to which it is optional.
+    /// The object is created or deleted, which rolls only the pods that refer to it as optional.
     ComesOrGoes,
 }
 
@@ -54,7 +54,7 @@ impl Transition<'_> {
 
     fn runs_pods(&self, workload: &LiveChild) -> bool {
         let Some(status) = workload.workload() else { return false };
-        // Nothing tells on how many nodes a DaemonSet runs that has not been read.
+        // The node count of a DaemonSet that was not read is unknown, so it is assumed to have pods.
         let may_have_nodes = workload.id.kind == Kind::DaemonSet && self.is_blind_to(&workload.id);
         !workload.id.kind.runs_to_completion() && status.resume.is_none() && (status.wanted > 0 || may_have_nodes)
     }

@@ -7,7 +7,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::children::Transition;
 use crate::{CachedObject, Kind, ResolvedComponent, observed::Revisioned, resolved::revision::pin};
 
-/// A Template or VersionSet as it is once it has reached every Component. A halted rollout has ended already.
+/// Returns a Template or VersionSet as it will be once its rollout has reached every Component. A halted rollout is
+/// left as it is.
 pub(super) fn rolled_out(mut cached: CachedObject) -> CachedObject {
     if cached.revisioned().is_some_and(|owner| owner.is_staged() && !has_halted(owner)) {
         match &mut cached {

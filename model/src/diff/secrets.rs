@@ -21,7 +21,7 @@ const SHORTEST_PART: usize = 6;
 pub struct SecretValues(BTreeSet<String>);
 
 impl SecretValues {
-    /// Adds those of a Component or a Template.
+    /// Adds the secret values of a Component or a Template.
     pub(super) fn add_those_of(&mut self, id: &Id, observed: &dyn Observed) {
         if let Some(CachedObject::Template(compiled)) = observed.get(id) {
             let resources = compiled.template.spec.resources.iter().filter(|resource| is_secret(&resource.object));
@@ -30,7 +30,7 @@ impl SecretValues {
                 self.add_literals(&resource.object["stringData"]);
             }
         }
-        // What a Component inherits is secret if it is so where it comes from.
+        // An inherited value is secret if it is secret in the Component that it comes from.
         let mut next = observed.component(id);
         for _ in 0..=MOST_INHERITED {
             let Some(component) = next else { break };
@@ -70,7 +70,7 @@ impl SecretValues {
         }
     }
 
-    /// Adds what a variable and its properties are where a Component does not give them.
+    /// Adds the default and Stack values of a variable and of its properties.
     fn add_fallbacks(&mut self, declared: &Variable, stack: Option<&Stack>) {
         self.add_literals(declared.default.as_ref().unwrap_or(&Value::Null));
         if let Some((stack, key)) = stack.zip(declared.from_stack.as_ref())
@@ -97,7 +97,7 @@ impl SecretValues {
     /// The text with each of these values masked, also where it is quoted or stands a line at a time.
     pub fn hide(&self, text: &str) -> String {
         let mut parts: Vec<&str> = self.0.iter().flat_map(|secret| secret.lines()).map(str::trim).collect();
-        // A value may be the start of a longer one.
+        // Longer values are masked first, since one value may be a prefix of another.
         parts.sort_by_key(|part| std::cmp::Reverse(part.len()));
         let mut text = text.to_owned();
         for part in parts.into_iter().filter(|part| !part.is_empty()) {

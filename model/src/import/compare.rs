@@ -67,7 +67,7 @@ impl Comparison<'_> {
         }
         let field = path.to_string();
         if field == "spec.replicas" && after.is_null() {
-            // The count is the Component's, and the controller sets it apart from the rest.
+            // The replica count moves to the Component, and the controller sets it separately.
         } else if field == "spec.selector" {
             self.selector(after);
         } else if self.options.adopt

@@ -1,4 +1,4 @@
-//! Takes from an object what the API server, a controller or a deployment tool has put there.
+//! Removes from an object what the API server, a controller or a deployment tool has added.
 
 use serde_json::{Map, Value};
 
@@ -10,7 +10,7 @@ use crate::schemas::is_built_in;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// How the keys of those labels and annotations begin that only say who made an object, or how far it has got.
+/// The key prefixes of labels and annotations that only record which tool made an object, or its progress.
 const BOOKKEEPING: &[&str] = &[
     "argocd.argoproj.io/instance",
     "argocd.argoproj.io/tracking-id",
@@ -162,7 +162,7 @@ const SERVICE: Defaults = &[
 
 const CLAIM: Defaults = &[("volumeMode", r#""Filesystem""#)];
 
-/// Leaves of the metadata only the name, and the labels and annotations that someone has chosen.
+/// Reduces the metadata to the name, and to the labels and annotations that an author has chosen.
 pub(super) fn strip_metadata(source: &mut Source) {
     json::remove(&mut source.object, "status");
     if is_built_in(&source.group) {
@@ -315,7 +315,7 @@ pub(super) fn strip_allocations(source: &mut Source) -> bool {
     if source.was_stored() {
         json::remove_if(&mut source.object, "spec.ipFamilies", |families| items(families).len() == 1);
     }
-    // Where nothing tells, a node port is kept, since someone outside the cluster may rely on it.
+    // If it is unknown who chose a node port, it is kept, since a client outside the cluster may rely on it.
     for field in ["ports.nodePort", "healthCheckNodePort"] {
         if was_written(field.trim_start_matches("ports.")) == Some(false) {
             json::remove(&mut source.object, &format!("spec.{field}"));

@@ -2,7 +2,7 @@
 
 use super::{draft::Draft, merge::Merged, secrets::Secrets, trial::Settled};
 
-/// A Template with more variables than this would say little of its own.
+/// The most variables that a shared Template may have. With more, its Components would have little in common.
 const MOST_VARIABLES: usize = 14;
 
 struct Group<'a> {
@@ -40,7 +40,7 @@ pub(super) fn of<'a>(workloads: &'a [Settled], secrets: &Secrets) -> Vec<Vec<&'a
 }
 
 impl Group<'_> {
-    /// None if the draft does not fit in.
+    /// Returns the differences that the group would have with this draft, or `None` if the draft cannot join it.
     fn differences_with(&self, draft: &Draft, secrets: &Secrets) -> Option<Vec<String>> {
         if self.examples[0].kind != draft.kind {
             return None;

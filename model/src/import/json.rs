@@ -1,4 +1,5 @@
-//! Small steps on JSON. The input is kept as JSON, since it has any kind and may have fields newer than our types.
+//! Helpers for JSON values. The input is kept as JSON, since it may be of any kind and have fields newer than our
+//! types.
 
 use serde_json::{Map, Value};
 

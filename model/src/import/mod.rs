@@ -74,7 +74,7 @@ pub struct Fault {
     pub problem: Problem,
 }
 
-/// `progress` is told how many steps are done, and how many there are.
+/// Imports the documents. `progress` is called with the number of steps done and the total.
 pub fn import(
     documents: &[Value],
     options: &Options,

@@ -26,7 +26,8 @@ impl<'a> TemplateNames<'a> {
         Self { taken, prefix: options.prefix.as_deref() }
     }
 
-    /// Templates are cluster-scoped, so the namespace in front keeps one team's `web` apart from another's.
+    /// Chooses a Template's name. Templates are cluster-scoped, so a namespace prefix keeps one team's `web` apart from
+    /// another's.
     pub fn choose(&mut self, drafts: &[&Draft]) -> String {
         let namespace = common(drafts.iter().map(|draft| draft.namespace.as_str()));
         let mut prefix = self.prefix.or(namespace.filter(|namespace| *namespace != "default"));
@@ -44,7 +45,7 @@ impl<'a> TemplateNames<'a> {
     }
 }
 
-/// What some workloads' names have in common, or else their image.
+/// Returns what the workloads' names have in common, or else the name of their image.
 fn subject(drafts: &[&Draft]) -> Option<String> {
     if let Some(name) = common(drafts.iter().map(|draft| draft.name.as_str())) {
         return Some(name.to_owned());
@@ -58,7 +59,7 @@ fn subject(drafts: &[&Draft]) -> Option<String> {
     }
 }
 
-/// The work that a workload does, as far as its shape tells.
+/// Returns a generic name for a workload, such as `worker`, based on its kind and ports.
 fn work(draft: &Draft) -> String {
     let runtime = &draft.spec["runtime"];
     match (draft.kind.as_str(), runtime["portName"].as_str()) {
@@ -75,7 +76,7 @@ pub(super) fn common<T: PartialEq>(mut items: impl Iterator<Item = T>) -> Option
     items.all(|item| item == first).then_some(first)
 }
 
-/// The wanted name, or that with the lowest number for which `claim` succeeds.
+/// Returns the wanted name if `claim` accepts it, and otherwise that name with the lowest number that it accepts.
 pub(super) fn first_free(wanted: &str, separator: &str, mut claim: impl FnMut(&str) -> bool) -> String {
     let mut name = wanted.to_owned();
     let mut number = 1;
@@ -100,14 +101,14 @@ fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// `horizontal-pod-autoscaler`, cut to a length.
+/// Converts a name to a DNS label such as `horizontal-pod-autoscaler`, of at most `longest` characters.
 pub(super) fn dns_label(name: &str, longest: usize) -> String {
     let mut label = words(name).join("-");
     label.truncate(longest);
     label.trim_end_matches('-').to_owned()
 }
 
-/// `databaseUrl`, which a template can read as a field.
+/// Converts a name to an identifier such as `databaseUrl`, which a template can read as a field.
 pub(super) fn identifier(name: &str) -> String {
     let mut identifier = String::new();
     for mut word in words(name) {

@@ -19,9 +19,9 @@ pub enum Topic {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Note {
     pub topic: Topic,
-    /// It does not name the object, so that the same thing can be said once for many.
+    /// The message does not name the object, so that it can be printed once for many objects.
     pub message: String,
-    /// `Deployment/web`.
+    /// The object, as in `Deployment/web`.
     pub object: String,
     pub namespace: String,
 }

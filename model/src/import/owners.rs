@@ -30,7 +30,7 @@ pub(super) struct Bundle {
     pub pod_claims: Vec<Source>,
 }
 
-/// Positions among the bundles. A higher one is that of a bystander.
+/// Indexes into the bundles. An index past the last bundle refers to a bystander.
 type Users = BTreeSet<usize>;
 
 pub(super) fn assign(selection: Selection, options: &Options, notes: &mut Notes) -> Vec<Bundle> {
@@ -147,7 +147,7 @@ struct Relations<'a> {
 }
 
 impl<'a> Relations<'a> {
-    /// Starts with what the pods refer to.
+    /// Creates the index, starting with the objects that the pods refer to.
     fn new(bundles: &'a [Bundle], bystanders: &'a [Source], others: &'a [Source]) -> Self {
         let workloads: Vec<&Source> = bundles.iter().map(|bundle| &bundle.main).chain(bystanders).collect();
         let mut users: BTreeMap<_, Users> = BTreeMap::new();
@@ -260,7 +260,8 @@ impl<'a> Relations<'a> {
     }
 }
 
-/// The users of all parts, or none if some part has none: the object then also serves something else.
+/// Returns the union of the parts' users. It is empty if any part has no user, since the object then also serves
+/// something else.
 fn together(parts: impl Iterator<Item = Users>) -> Users {
     let mut all = Users::new();
     for part in parts {
@@ -272,7 +273,7 @@ fn together(parts: impl Iterator<Item = Users>) -> Users {
     all
 }
 
-/// None for a selector that is absent or empty, since that picks out no workload in particular.
+/// Parses a selector. Returns `None` if it is absent or empty, since it then selects no workload in particular.
 fn selector(value: &Value) -> Option<Selector> {
     let mut value = value.clone();
     if let Some(pairs) = value.as_object_mut() {

@@ -33,7 +33,7 @@ struct Entry {
     value: String,
 }
 
-/// The entries of the input's Secrets whose values could not turn up elsewhere by chance.
+/// The entries of the input's Secrets whose values are too distinctive to appear elsewhere by chance.
 #[derive(Debug, Default)]
 pub(super) struct Secrets(Vec<Entry>);
 
@@ -60,7 +60,7 @@ impl Secrets {
         if self.0.iter().any(|entry| value.contains(&entry.value)) {
             return true;
         }
-        // What refers to another variable holds no credential itself.
+        // A value that refers to another variable holds no credential itself.
         if value.contains("$(") {
             return false;
         }
@@ -109,7 +109,8 @@ impl Secrets {
 }
 
 impl Entry {
-    /// Returns whether the container had the value.
+    /// Replaces this entry's value in a container with a reference to the Secret. Returns true if the container had the
+    /// value.
     fn replace_in(&self, container: &mut Map<String, Value>) -> bool {
         let source = json!({"secretKeyRef": {"name": self.secret, "key": self.key}});
         let mut was_whole_value = false;
@@ -134,7 +135,7 @@ impl Entry {
             }
         }
         if was_part {
-            // A variable can be read only by those that come after it.
+            // The new variable goes first, since `$(X)` can only refer to a variable that is defined earlier.
             let mut env = vec![json!({"name": name, "valueFrom": source})];
             env.extend_from_slice(container.get("env").map(items).unwrap_or_default());
             container.insert("env".to_owned(), env.into());
@@ -143,12 +144,14 @@ impl Entry {
     }
 }
 
-/// The argument before another one names that one, if it is a flag like `--password`.
+/// Returns an argument if it is a flag such as `--password`, and so names the next argument. Otherwise it returns an
+/// empty string.
 pub(super) fn flag(argument: &Value) -> &str {
     argument.as_str().filter(|text| text.starts_with('-')).unwrap_or_default()
 }
 
-/// A user's or host's name is in a Secret as often as a password is, and a password may be a word like `postgres`.
+/// Returns true if a Secret's value is unlikely to appear elsewhere by chance. Secrets also hold user and host names,
+/// and a password may be a word like `postgres`.
 fn is_distinctive(key: &str, value: &str) -> bool {
     let key = key.to_lowercase();
     let is_named_so = ["pass", "secret", "token", "key", "cookie", "auth"].iter().any(|word| key.contains(word));

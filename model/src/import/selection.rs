@@ -88,7 +88,8 @@ pub(super) fn select(
     if faults.is_empty() { Ok(selection) } else { Err(faults) }
 }
 
-/// The kind that it has or is meant to have, if that is one without which the result would be of no use.
+/// Returns the workload or Service kind that an object has, or that its kind is a typo for. An import would be useless
+/// without such an object.
 fn essential_kind(source: &Source) -> Option<&'static str> {
     if !is_built_in(&source.group) {
         return None;
@@ -96,7 +97,8 @@ fn essential_kind(source: &Source) -> Option<&'static str> {
     nearest(&source.kind, WORKLOADS.into_iter().chain(["Service"]))
 }
 
-/// A Pod or Job that has an owner only repeats what its workload says.
+/// Returns true if an object that is left out runs pods of its own. A Pod or Job that has an owner only repeats its
+/// workload.
 fn is_bystander(source: &Source) -> bool {
     if source.is_any(&["Pod", "Job"]) {
         return source.owner_kind().is_none() && source.hook_events().is_empty();
@@ -162,7 +164,7 @@ fn is_made_by_the_cluster(source: &Source) -> bool {
         || (source.is("Service") && name == "kubernetes" && source.namespace == "default")
 }
 
-/// Cleans an object. Returns why it is left out, if it is, or else what is wrong with it.
+/// Cleans an object. Returns the reason if it is left out, and fails with the problems if it is invalid.
 fn prepare(
     source: &mut Source,
     validator: &mut Validator<'_>,

@@ -44,7 +44,8 @@ impl Source {
         }
     }
 
-    /// Whether it is of this one of Kubernetes' own kinds. Other projects have kinds called `Service` too.
+    /// Returns true if the object is of this built-in kind. The group matters, since other projects have kinds called
+    /// `Service` too.
     pub fn is(&self, kind: &str) -> bool {
         self.kind == kind && is_built_in(&self.group)
     }

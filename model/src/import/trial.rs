@@ -39,7 +39,7 @@ enum Setback {
     Companion(usize, String),
     /// The pod itself cannot work, whichever field it is put in.
     Pod(String),
-    /// This fit does not do, and a looser one may.
+    /// The draft fails with this `Fit`, but may succeed with a looser one.
     Fit(String),
 }
 
@@ -173,7 +173,7 @@ impl Trial<'_> {
         }
     }
 
-    /// A child in the form that the input has been given, so that the two can be compared.
+    /// Converts a child to the form of the cleaned input, so that the two can be compared.
     fn as_source(&self, child: &Child) -> Source {
         let mut object = json!(child.object);
         object["apiVersion"] = child.id.kind.resource().api_version.into();

@@ -1,4 +1,4 @@
-//! Holds an object of the input to its kind's schema, after bringing it up to the present API version.
+//! Validates an object of the input against its kind's schema, after upgrading it to the current API version.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -27,7 +27,7 @@ const PRESENT_VERSIONS: [(&[&str], &[&str], &str); 6] = [
     ),
 ];
 
-/// Gives an object of an API version that Kubernetes has removed the present one.
+/// Upgrades an object to the current API version, if Kubernetes has removed the one that it has.
 pub(super) fn upgrade(source: &mut Source, notes: &mut Notes) {
     let version = json::text(&source.object["apiVersion"]);
     let applies = |(kinds, former, _): &&(&[&str], &[&str], &str)| source.is_any(kinds) && former.contains(&version);
@@ -50,7 +50,8 @@ pub(super) struct Known {
 
 pub(super) struct Validator<'a> {
     schemas: &'a Schemas,
-    /// Reading a built-in kind's schema takes far longer than holding an object to it.
+    /// The kinds that have been looked up. Reading a built-in kind's schema takes far longer than validating an object
+    /// against it.
     kinds: HashMap<GroupVersionKind, Option<Known>>,
 }
 
@@ -80,7 +81,8 @@ impl<'a> Validator<'a> {
 impl Known {
     /// Drops the fields that the kind does not have, as an API server does, and returns what else is wrong.
     pub fn check(&self, source: &mut Source, notes: &mut Notes) -> Vec<Problem> {
-        // The schema is applied by the compiler of templates, and the input's strings are no templates.
+        // Validation uses the template compiler, so strings that it would parse as templates, or find too long, are
+        // replaced first.
         let mut object = source.object.clone();
         json::walk_mut(&mut object, &mut |value| {
             if value.as_str().is_some_and(|text| text.contains("{{") || text.len() > 1000) {

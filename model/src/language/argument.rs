@@ -13,7 +13,8 @@ pub(super) enum Argument {
 }
 
 impl Argument {
-    /// The part of it that a route leads to. Where that cannot be told, returns the parts that it may be within.
+    /// Returns the part of this argument that a route leads to. If that is unknown, the error lists the parts of the
+    /// caller's scope that may contain it.
     pub fn at(&self, route: &Route) -> Result<Self, Vec<Route>> {
         let extend = |start: &Route, hops: &[Hop]| match start.then(hops.iter().cloned()) {
             Some(route) => Ok(Self::Route(route)),

@@ -13,9 +13,9 @@ pub const MAX_OUTPUT: usize = 1 << 20;
 /// The steps of one plan.
 pub const MAX_STEPS: usize = 200_000;
 
-/// Handling this many bytes counts as a step, so that steps bound time and memory as well as loops.
+/// Handling this many bytes counts as one step, so that the step limit bounds time and memory as well as loops.
 const STEP: usize = 64;
-/// The work of making an item of a list or map, and of looking at one.
+/// The cost, in bytes of work, of creating an item of a list or map (`MADE`) and of visiting one (`SEEN`).
 const MADE: usize = 32;
 const SEEN: usize = 4;
 
@@ -64,7 +64,7 @@ impl Budget {
         self.check()
     }
 
-    /// Refuses a string of this length, before it is made.
+    /// Fails if a string of this length would exceed the output limit. Call it before building the string.
     pub(super) fn room_for(&mut self, length: usize) -> Result<(), Error> {
         if length > MAX_OUTPUT { self.output(length) } else { Ok(()) }
     }

@@ -20,9 +20,9 @@ use crate::wording::{clip, nearest, quoted, suggest};
 #[derive(Clone, Debug, Default)]
 struct Known {
     route: Option<Route>,
-    /// What to call it if it is missing. None if it never is.
+    /// The name to report if the value is missing. It is `None` if the value can never be missing.
     name: Option<String>,
-    /// The step that it makes as a key of `index`.
+    /// The field that this value selects when it is used as a key of `index`.
     key: Option<SmolStr>,
     /// If it is a `dict`: the entries that are parts of the scope. `include` follows them into the helper.
     entries: Vec<(SmolStr, Route)>,
@@ -41,7 +41,8 @@ impl Known {
         self.route.clone().map_or_else(|| Argument::Entries(self.entries.clone()), Argument::Route)
     }
 
-    /// A part of this value. `written` stands for the value where its route is not known.
+    /// Returns what is known of a part of this value. `written` is the value's source text, which names it if its route
+    /// is unknown.
     fn then(&self, hops: &[Hop], written: &str) -> Self {
         if hops.is_empty() {
             return self.clone();
@@ -76,12 +77,12 @@ pub(super) struct Compiler<'a> {
     depth: usize,
     parentheses: usize,
     in_loop: bool,
-    /// Of the list at hand, without the bodies in it, which count their own.
+    /// The steps of the list that is being compiled. Nested bodies count their own.
     steps: usize,
 }
 
 impl<'a> Compiler<'a> {
-    /// Rewrites the main body or that of a `define`, and gives what it reads.
+    /// Rewrites the main body or that of a `define`, and returns what it reads.
     pub fn body(list: &mut ListNode, callable: Callable<'a>, products: &'a mut Products) -> Result<Vec<Use>, Error> {
         let dot = Known::at(Route::default());
         let variables = vec![("$".into(), dot.clone())];
@@ -157,10 +158,12 @@ impl<'a> Compiler<'a> {
             Node::Range(branch) => self.branch(branch, Opens::Range)?,
             Node::Template(template) => {
                 self.count(template.name.len());
-                // Without a value Go passes nil, and gotmpl the dot.
+                // For a `template` call without an argument Go passes nil, but gotmpl passes the dot, so nil is made
+                // explicit.
                 let pipe = template.pipe.get_or_insert_with(|| pipeline(call("and", [Expr::Nil(NOWHERE)])));
                 let known = self.pipe(pipe)?;
-                // Following a `dict` here would find mistakes in stored Templates that have always worked.
+                // A `dict` argument is not traced here, since the static check would then refuse stored Templates that
+                // work.
                 match known.route {
                     Some(route) => self.uses.push(Use::Call(template.name.clone(), Argument::Route(route))),
                     None => self.note(&known, Use::Whole),
@@ -202,7 +205,7 @@ impl<'a> Compiler<'a> {
         for (name, known) in pipe.decl.iter().zip(values) {
             self.steps += name.len() / NAME_BYTES;
             if pipe.is_assign {
-                // From here on it may hold either value.
+                // After an assignment the variable may hold the old or the new value, so both count as read whole.
                 self.note(&known, Use::Whole);
                 let before = mem::replace(self.variable(name, pipe.pos)?, Known::named(name));
                 self.note(&before, Use::Whole);
@@ -304,8 +307,8 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// Helm's `set` and `merge` change their first argument. Values here never change, so a variable is given the
-    /// result of the commands, at these fields within it.
+    /// Compiles `set` or `merge` into an assignment. In Helm they change their first argument, but values here are
+    /// immutable. So the result of `commands` is assigned to the variable `name`, at `fields` within it.
     fn assign_result(
         &mut self,
         mut commands: Vec<CommandNode>,
@@ -352,7 +355,7 @@ impl<'a> Compiler<'a> {
         Some(Known { entries, ..Known::default() })
     }
 
-    /// Notes what a call reads, and tells what it gives.
+    /// Records what a call reads, and returns what is known of its result.
     fn result(&mut self, function: &Function, values: &[Known]) -> Known {
         let hops = |keys: &[Known]| keys.iter().map(|key| key.key.clone().map_or(Hop::Item, Hop::Field)).collect();
         if let ("index", [collection, keys @ ..]) = (function.name, values) {
@@ -429,7 +432,7 @@ impl<'a> Compiler<'a> {
         self.uses.extend(known.argument().routes().into_iter().map(how));
     }
 
-    /// Counts an operand or a call that has to look up so many bytes of names.
+    /// Counts the steps of an operand or a call, whose names are `name_bytes` long.
     fn count(&mut self, name_bytes: usize) {
         self.steps += 1 + name_bytes / NAME_BYTES;
     }
@@ -442,14 +445,14 @@ enum Opens {
     Range,
 }
 
-/// A larger `dict` counts as a read of all that it holds.
+/// The most entries of a `dict` that are traced. A larger one counts as a read of everything in it.
 const MOST_ENTRIES: usize = 16;
 const NAME_BYTES: usize = 64;
 const NOWHERE: Pos = Pos { offset: 0, line: 0 };
 
 fn function(name: &str, arguments: usize, line: usize) -> Result<&'static Function, Error> {
     let Some(function) = functions::all().find(|function| function.name == name) else {
-        // Two letters apart, short names are different functions: "first" is no slip for "list".
+        // Short names that differ by two letters are different functions: "first" is not a typo for "list".
         let is_close =
             |known: &&str| name.len() > 6 || strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase()) <= 1;
         let fix = nearest(name, super::function_names().filter(is_close)).map_or_else(

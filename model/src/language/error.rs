@@ -12,15 +12,15 @@ pub struct Error(Reason);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Reason {
-    /// Worded by us alone, with nothing of the user's in it.
+    /// A message that contains none of the user's text.
     Plain(String),
     /// May hold a name from the source, or a value.
     Revealing { message: String, redacted: String },
-    /// The paths of which one is missing.
+    /// The path of a missing value, or several joined by [`EITHER`] if it may have come from any of them.
     Missing(String),
 }
 
-/// Stands between the paths of a value that may have come from either.
+/// The separator between the alternative paths of a missing value.
 pub(super) const EITHER: &str = " or ";
 
 impl Error {
@@ -66,7 +66,7 @@ impl From<TemplateError> for Error {
     fn from(error: TemplateError) -> Self {
         match error {
             TemplateError::Parse { line, message, .. } | TemplateError::Lex { line, message, .. } => {
-                // What follows these marks is a piece of the source.
+                // The parser's message quotes the source after these separators, so that part is cut off.
                 let what = message.split(" (\"").next().and_then(|what| what.split(": ").next()).unwrap_or_default();
                 Self::syntax(
                     line,

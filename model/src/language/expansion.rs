@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use gotmpl::Value;
 
-/// The stand-ins are one byte long, and no function quotes them unless it quotes the original.
+/// Returns the byte that replaces this one in a shadow. Each stand-in is one byte long, and no function quotes it
+/// unless it also quotes the original.
 fn stand_in(byte: u8) -> u8 {
     match byte {
         b'$' => b'^',
@@ -25,12 +26,12 @@ fn is_shadow(shadow: &str, text: &str) -> bool {
     shadow != text && shadow.len() == text.len() && bytes.all(|(byte, cast)| cast == byte || cast == stand_in(byte))
 }
 
-/// Shadows by the address of their string, which is kept alive so that the address stays its own.
+/// The shadows of strings, keyed by the string's address. Each string is kept alive, so that its address is not reused.
 #[derive(Debug, Default)]
 pub(super) struct Marks {
     shadows: HashMap<usize, (Arc<str>, Arc<str>)>,
     dollars: bool,
-    /// Those of the helpers, if the string calls any.
+    /// The marks of the helpers, if the string calls any.
     helpers: Option<Arc<Self>>,
 }
 
@@ -49,7 +50,7 @@ impl Marks {
         self.helpers = Some(Arc::clone(helpers));
     }
 
-    /// Without a `$` of its own, a template has nothing to trace.
+    /// Returns `None` if the template contains no `$`, since there is then nothing to trace.
     pub fn if_needed(self) -> Option<Arc<Self>> {
         self.dollars.then(|| Arc::new(self))
     }
@@ -156,7 +157,7 @@ impl Traced {
     }
 }
 
-/// Writes text so that the kubelet expands the Template's references and gives back all else as it is.
+/// Escapes text so that the kubelet expands the Template's own `$(X)` references and leaves everything else unchanged.
 pub(super) fn escape(text: &str, shadow: Option<&str>) -> String {
     let bytes = text.as_bytes();
     let own = |at: usize| shadow.and_then(|shadow| shadow.as_bytes().get(at)).is_some_and(|cast| *cast != bytes[at]);
@@ -174,7 +175,7 @@ pub(super) fn escape(text: &str, shadow: Option<&str>) -> String {
             Some(b'$') => own(next).then_some(next + 1),
             // The kubelet replaces a reference or leaves it whole: it undoes no escape inside one.
             Some(b'(') if own(next) => closer.map_or(Some(next), |closer| own(closer).then_some(closer + 1)),
-            // After a lone `$` it garbles a character of several bytes.
+            // The kubelet garbles a multi-byte character that follows a lone `$`.
             Some(b'(' | 0x80..) => None,
             _ => Some(next),
         };

@@ -30,7 +30,8 @@ pub(crate) struct Helpers {
 }
 
 impl Helpers {
-    /// Also returns each helper that is wrong. That one still has its name, so that its callers are not blamed too.
+    /// Compiles the helpers, and also returns the error of each invalid one. An invalid helper stays callable by name,
+    /// so that its callers are not reported too.
     pub fn compile(sources: &BTreeMap<String, String>) -> (Self, Vec<(&str, Error)>) {
         let mut errors = Vec::new();
         // Each body, with the entry that it is written in.

@@ -51,7 +51,7 @@ pub(super) fn check(source: &str) -> Result<(), Error> {
 struct Action<'a> {
     /// The first two tokens.
     words: [&'a str; 2],
-    /// How deep they go.
+    /// How deeply the action's parentheses are nested.
     parentheses: usize,
     rest: &'a str,
 }

@@ -8,7 +8,7 @@ use super::MAX_DEPTH;
 
 const TO_JSON: [&str; 6] = ["toJson", "mustToJson", "toRawJson", "mustToRawJson", "toPrettyJson", "mustToPrettyJson"];
 
-/// White space counts for nothing. Each variant says less than the one before it.
+/// What a body prints, ignoring white space. The variants are ordered from the most specific to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Output {
     Nothing,
@@ -57,7 +57,8 @@ impl<'a> Outputs<'a> {
             is_plain &= match node {
                 Node::Text(_) => true,
                 Node::Action(action) => output != Output::Nothing || !action.pipe.decl.is_empty(),
-                // The result of a `template` of a `define` has always been text in a field that takes text.
+                // A `template` call of a `define` never counts as plain JSON, so its result stays text in a field that
+                // takes text.
                 Node::Template(template) => self.others.contains_key(&template.name),
                 _ => false,
             };

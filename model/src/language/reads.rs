@@ -9,7 +9,7 @@ use super::MAX_DEPTH;
 use super::argument::Argument;
 use crate::wording::{quoted, suggest};
 
-/// What is known of a value before there is one.
+/// What is known of a value's structure before rendering.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shape {
     Any,
@@ -29,17 +29,17 @@ pub struct Finding {
     pub warning: bool,
 }
 
-/// Stands in a route for an item of a list or map that only rendering picks.
+/// The step of a route that stands for an item of a list or map whose index or key is known only when rendering.
 pub(crate) const ITEM: &str = "[]";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Hop {
     Field(SmolStr),
-    /// An item of a list or map that only rendering picks.
+    /// An item of a list or map whose index or key is known only when rendering.
     Item,
 }
 
-/// The way to a value from where a template starts.
+/// The path to a value from the dot that a template starts with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Route(Vec<Hop>);
 
@@ -125,10 +125,10 @@ pub(super) enum Use {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Reads {
-    /// Each with the helper that reads it, if one does.
+    /// The routes that are read, each with the helper that reads it, if one does.
     routes: Vec<(Route, Option<SmolStr>)>,
     pub inputs: Vec<Vec<String>>,
-    /// Whether the scope is used whole, or by keys that only rendering picks.
+    /// Whether the scope is used whole, or is indexed by keys that are known only when rendering.
     pub everything: bool,
     /// How many reads were followed into `define`s and helpers.
     pub followed: usize,
@@ -189,12 +189,13 @@ struct Walk<'a> {
     found: Vec<Found<'a>>,
     entered: HashSet<(&'a SmolStr, Argument)>,
     followed: usize,
-    /// The helper whose body is at hand.
+    /// The helper whose body is being walked.
     helper: Option<&'a SmolStr>,
 }
 
 impl<'a> Walk<'a> {
-    /// Recursion has endless routes. The main body is followed in full whatever is left of this.
+    /// The most reads to follow into calls, since recursion has endless routes. The main body is always followed in
+    /// full.
     const MOST_FOLLOWED: usize = 50_000;
 
     fn follow(&mut self, uses: &'a [Use], dot: &Argument, depth: usize) {
@@ -225,7 +226,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// What cannot be followed further counts as read whole, so that no read goes unseen.
+    /// Resolves a route against the dot. A value that cannot be followed further counts as read whole, so that no read
+    /// is missed.
     fn resolve(&mut self, dot: &Argument, route: &Route) -> Option<Argument> {
         dot.at(route).map_err(|holders| self.note(holders, true)).ok()
     }

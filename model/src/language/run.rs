@@ -43,7 +43,7 @@ struct Run {
     /// The program whose body is running: the string's own, or the helpers.
     current: Option<Program>,
     helpers: Option<Program>,
-    /// `gotmpl` can only carry errors of its own.
+    /// The error that ended the render. It is kept here because `gotmpl` can only return its own error type.
     error: Option<Error>,
 }
 
@@ -86,7 +86,7 @@ static ENGINE: LazyLock<Template> = LazyLock::new(|| {
     })
 });
 
-/// Runs a helper or a `define` and gives what it prints. The arguments are the number of the call and the value.
+/// Runs a helper or a `define`, and returns what it prints. The arguments are the number of the call and the value.
 fn include(arguments: &[Value]) -> Result<Value, TemplateError> {
     let [Value::Int(number), value] = arguments else { return Err(TemplateError::Write) };
     let (caller, helpers) = RUN.with_borrow(|run| (run.current.clone(), run.helpers.clone()));

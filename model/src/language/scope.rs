@@ -56,7 +56,7 @@ pub(super) fn convert(json: &Json) -> Value {
     }
 }
 
-/// The integer that a number is, however it was written.
+/// Returns a float as an integer, if it is a whole number that fits.
 #[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]
 pub(super) fn whole(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < 9e18).then_some(number as i64)

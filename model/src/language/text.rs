@@ -30,7 +30,7 @@ struct Actions {
     program: Program,
     /// The Template's helpers, if it calls any.
     helpers: Option<Program>,
-    /// The same template, if it is only text and fields. Most are, and need no engine.
+    /// The template as plain pieces, if it has only text and fields. Most do, and are rendered without the engine.
     pieces: Option<Vec<Piece>>,
     marks: Option<Arc<Marks>>,
     reads: Reads,
@@ -223,7 +223,7 @@ pub(super) fn parse(source: &str) -> Result<(ListNode, BTreeMap<SmolStr, ListNod
     Ok((main, by_name(defines)?))
 }
 
-/// As in Go, an empty `define` gives way to another of its name.
+/// Indexes the `define`s by name. As in Go, an empty one is replaced by another of the same name.
 fn by_name(defines: Vec<DefineNode>) -> Result<BTreeMap<SmolStr, ListNode>, Error> {
     let mut bodies: BTreeMap<SmolStr, ListNode> = BTreeMap::new();
     for define in defines {

@@ -1,4 +1,4 @@
-//! The schemas of Kubernetes' own kinds, for where no cluster can be asked.
+//! The schemas of Kubernetes' own kinds, for use without a cluster.
 
 use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope, Resource,

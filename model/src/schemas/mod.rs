@@ -27,14 +27,14 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schemas {
     kinds: HashMap<GroupVersionKind, Lookup>,
-    /// Whether a kind that is not in here may yet be looked up.
+    /// Whether there is a cluster in which a kind that is not known yet can be looked up.
     has_cluster: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Lookup {
     Served(Arc<KindSchema>),
-    /// With what may have been meant, if anything.
+    /// The kind is not served. The string, if any, suggests what may have been meant.
     Unknown(Option<String>),
 }
 
@@ -94,7 +94,7 @@ impl Schemas {
         self.has_cluster
     }
 
-    /// What a cluster or a CRD has said of a kind.
+    /// Returns what discovery or a CRD has reported for a kind, without falling back to the built-in schemas.
     pub(crate) fn told(&self, kind: &GroupVersionKind) -> Option<&Lookup> {
         self.kinds.get(kind)
     }
@@ -162,7 +162,8 @@ impl Schemas {
     }
 }
 
-/// What an unknown kind may be a slip for, among the built-in ones and those `served`, each with its `apiVersion`.
+/// Suggests a kind that an unknown one may be a typo for. The candidates are the built-in kinds and those in `served`,
+/// each with its `apiVersion`.
 fn hint(unknown: &GroupVersionKind, served: &[(String, String)]) -> Option<String> {
     let api_version = unknown.api_version();
     let mut known: Vec<(&str, &str)> = served.iter().map(|(version, kind)| (&**version, &**kind)).collect();

@@ -10,7 +10,7 @@ use crate::{
     labels, syntax,
 };
 
-/// The kinds of which an object can be deleted and made again with nothing lost, by group.
+/// The kinds, by API group, whose objects can be deleted and recreated without losing data.
 const HOLD_NO_DATA: &[(&str, &[&str])] = &[
     (
         "",
@@ -132,7 +132,8 @@ pub(crate) fn wrong_namespace(kind: Kind) -> String {
     }
 }
 
-/// What an object must not have, each with its path in the object. A value that is still a template is passed over.
+/// Returns the forbidden fields of an object, each as its path and a message. A value that is still a template is
+/// skipped.
 pub(crate) fn faults(object: &Value, kind: Kind) -> Vec<(Path, String)> {
     let mut faults = Vec::new();
     let mut fault = |path: Path, message: &str| faults.push((path, message.to_owned()));

@@ -23,7 +23,7 @@ pub(crate) struct CompiledRuntime {
     pub monitors: Monitors,
     pub resources: Vec<resources::Resource>,
     pub outputs: Vec<outputs::Output>,
-    /// The resources that the workload comes after, directly or not.
+    /// The resources that are applied before the workload, directly or transitively through `after`.
     pub workload_after: BTreeSet<String>,
 }
 

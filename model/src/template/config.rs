@@ -74,7 +74,7 @@ pub(crate) fn env_name(key: &str) -> String {
     key.to_ascii_uppercase().replace(['-', '.'], "_")
 }
 
-/// Of two keys with one variable, the later is reported.
+/// Checks the names of config keys. If two keys map to the same environment variable, the later one is reported.
 pub(crate) fn check_keys<'a>(keys: impl Iterator<Item = &'a String>, env: bool, at: &Path, problems: &mut Problems) {
     let mut taken = BTreeMap::new();
     for key in keys {

@@ -64,7 +64,8 @@ impl Template {
     }
 }
 
-/// Takes `containers[0]` out of `spec.hooks[n].container.containers[0]`, where the Template has no such step.
+/// Converts a path in a hook's stand-in pod to the path in the Template, by removing `containers[0]` from
+/// `spec.hooks[n].container.containers[0]`.
 pub(crate) fn in_hook(path: &Path) -> Path {
     let steps = path.steps();
     steps.iter().take(4).chain(steps.iter().skip(6)).cloned().collect()

@@ -1,4 +1,4 @@
-//! `hostPath`: what it asks of the rest of its volume.
+//! `hostPath`: what it requires of the volume's other fields.
 
 use super::storage::single_node;
 use crate::api::Storage;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::config::env_name;
 use crate::{Path, Problems, api::TemplateSpec, syntax};
 
-/// The suffixes of the Component's other Secrets.
+/// The names that a key must not have, since they are the suffixes of the Component's other Secrets.
 const RESERVED: [&str; 3] = ["env", "config", "tls"];
 const LONGEST: i32 = 4096;
 

@@ -1,4 +1,4 @@
-//! A Template, checked and compiled once for all who use it.
+//! A Template, checked and compiled once for all its Components.
 //!
 //! Each topic has a file here for what is checked without a Component. The file of the same name in `plan` renders it.
 
@@ -47,16 +47,17 @@ pub struct CompiledTemplate {
     pub template: Template,
     /// What is wrong with the Template by itself.
     pub problems: Problems,
-    /// Each of its fields, with each input that it reads.
+    /// Each input that the Template reads, with the path of the field that reads it.
     pub(crate) reads: Vec<(Path, Vec<String>)>,
-    /// The same for what is read within the items of a list, such as `["Variables", "peers", "[]", "Port"]`.
+    /// Like `reads`, for reads within the items of a list, such as `["Variables", "peers", "[]", "Port"]`.
     pub(crate) item_reads: Vec<(Path, Vec<String>)>,
-    /// None if the problems refuse it.
+    /// The compiled parts. It is `None` if any of the problems is a refusal.
     body: Option<Arc<Body>>,
     named_kinds: Vec<GroupVersionKind>,
-    /// What a cluster or a CRD had said of each of those kinds when this was compiled.
+    /// The schema lookup for each of `named_kinds` at the time of compiling.
     lookups: Vec<Option<Lookup>>,
-    /// Whether a cluster had yet to be asked about one of them, so that a refusal may not last.
+    /// Whether the schema of one of `named_kinds` had not been read from the cluster yet, so that a refusal may be
+    /// temporary.
     pub(crate) awaits_schemas: bool,
 }
 
@@ -67,7 +68,7 @@ enum Body {
 }
 
 impl CompiledTemplate {
-    /// Compiles it against the schemas of the built-in kinds.
+    /// Compiles a Template against the schemas of the built-in kinds.
     pub fn compile(template: Template) -> Self {
         Self::compile_with(template, &Schemas::default())
     }
@@ -113,12 +114,12 @@ impl CompiledTemplate {
         Self { template, problems, reads, item_reads, body, named_kinds, lookups, awaits_schemas }
     }
 
-    /// The kinds whose schemas it is checked against.
+    /// Returns the kinds whose schemas the Template is checked against.
     pub fn named_kinds(&self) -> &[GroupVersionKind] {
         &self.named_kinds
     }
 
-    /// The same Template compiled against these schemas, if that makes a difference.
+    /// Compiles the Template again against these schemas. Returns `None` if the schemas of its kinds have not changed.
     pub(crate) fn recompile(&self, schemas: &Schemas) -> Option<Self> {
         let kinds = self.named_kinds.iter();
         let is_same = kinds.clone().zip(&self.lookups).all(|(kind, lookup)| schemas.told(kind) == lookup.as_ref())
@@ -130,7 +131,7 @@ impl CompiledTemplate {
         self.template.name()
     }
 
-    /// Whether its Components may stand in for those of the Template called `name`.
+    /// Returns true if this Template is called `name`, or lists `name` in `replaces`.
     pub fn succeeds(&self, name: &str) -> bool {
         self.name() == name || self.template.spec.replaces.iter().any(|replaced| replaced == name)
     }
@@ -143,7 +144,7 @@ impl CompiledTemplate {
         self.runtime()?.resources.iter().find(|resource| resource.name == name)
     }
 
-    /// The monitors of a sound `release` Template.
+    /// Returns the monitors, if this is a valid `release` Template.
     pub fn release(&self) -> Option<&Monitors> {
         if let Some(Body::Release(monitors)) = self.body.as_deref() { Some(monitors) } else { None }
     }

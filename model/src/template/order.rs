@@ -52,7 +52,8 @@ impl Order {
         order
     }
 
-    /// Each name that `name` comes after, directly or not, with the name through which it was reached.
+    /// Returns each name that `name` comes after, directly or transitively, mapped to the name through which it was
+    /// reached.
     fn search<'a>(&'a self, name: &'a str) -> BTreeMap<&'a str, &'a str> {
         let mut reached_from = BTreeMap::new();
         let mut open = vec![name];
@@ -67,12 +68,12 @@ impl Order {
         reached_from
     }
 
-    /// All that `name` comes after, directly or not.
+    /// Returns the names that `name` comes after, directly or transitively.
     pub fn before(&self, name: &str) -> BTreeSet<String> {
         self.search(name).into_keys().map(str::to_owned).collect()
     }
 
-    /// A way from `name` back to itself, with that name at both ends.
+    /// Returns a dependency cycle through `name`, with that name at both ends, if there is one.
     fn cycle_through<'a>(&'a self, name: &'a str) -> Option<Vec<&'a str>> {
         let reached_from = self.search(name);
         let mut cycle = vec![name, *reached_from.get(name)?];
@@ -112,7 +113,8 @@ impl Order {
 const LIVE_IN_RUNTIME: [&str; 7] =
     ["pod", "labels", "annotations", "serviceAccount", "serviceLabels", "serviceAnnotations", "ingressAnnotations"];
 
-/// Whose field this is, with the path of its `after`. It is none for a field that may read no live value.
+/// Returns the resource or workload that a field belongs to, with the path of its `after`. Returns `None` for a field
+/// that must not read live values.
 fn reader_at<'a>(spec: &'a TemplateSpec, at: &Path) -> Option<(&'a str, Path)> {
     let field = |position: usize| match at.steps().get(position) {
         Some(Step::Field(name)) => name.as_str(),

@@ -1,4 +1,4 @@
-//! `outputs`: what a Component tells those that name it.
+//! `outputs`: the values that a Component offers to the Components that refer to it.
 
 use super::{config, resources::Resource, variables};
 use crate::{
@@ -51,7 +51,7 @@ pub(super) fn compile_all(
     outputs
 }
 
-/// The inputs of secret config, but for names and ports, which are no secret wherever they are used.
+/// Returns the inputs of secret config, except names and ports, which are not secret wherever they are used.
 fn secret_inputs(spec: &TemplateSpec, config: &config::Template) -> Vec<Vec<String>> {
     let mut secrets = config.secret_inputs();
     secrets.retain(|input| {

@@ -87,7 +87,7 @@ fn fixed_part(pod: &Value) -> Option<PodSpec> {
     })
 }
 
-/// Repeated entries and mounts of nothing. Server-side apply cannot take the former at all.
+/// Finds duplicate list entries, which server-side apply rejects, and mounts of volumes that do not exist.
 pub(crate) fn faults(pod: &PodSpec) -> Vec<(Path, String)> {
     fn keys<T>(items: Option<&Vec<T>>, key: impl Fn(&T) -> String) -> Vec<String> {
         items.into_iter().flatten().map(key).collect()

@@ -1,4 +1,5 @@
-//! Roles and bindings among the resources. Tenants write the values, so no value of theirs may decide what is granted.
+//! Roles and bindings among the resources. Tenants write a Component's values, so those must never decide what is
+//! granted.
 
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ use crate::{
 
 pub(crate) const GROUP: &str = "rbac.authorization.k8s.io";
 
-/// What no role or binding may have, each with its path in the object.
+/// Returns the forbidden fields of a role or binding, each as its path and a message.
 pub(super) fn faults(object: &Value) -> Vec<(Path, String)> {
     let mut faults = Vec::new();
     if !object["aggregationRule"].is_null() {
@@ -31,13 +32,14 @@ pub(super) fn faults(object: &Value) -> Vec<(Path, String)> {
     faults
 }
 
-/// A default name has dots, so a namespace that is called `stackgate-demo` is in nobody's way.
+/// Returns true if this is the name of one of Stackgate's own roles. A resource's default name has dots, so the roles
+/// made for a namespace such as `stackgate-demo` do not match.
 fn is_stackgates(role: &str) -> bool {
     role == labels::STACKGATE || (role.starts_with("stackgate-") && !role.contains('.'))
 }
 
-/// Whether a binding is meant for a role that the same Template makes. Planning then holds it to that, or a Component
-/// named `admin` could be bound to the cluster's role of that name.
+/// Returns true if a binding is meant for a role that the same Template creates. Planning then enforces that, since a
+/// Component named `admin` could otherwise be bound to the cluster's role of that name.
 pub(crate) fn binds_own_role(spec: &TemplateSpec, binding: &Value, compiler: &Compiler) -> bool {
     let role = &binding["roleRef"];
     let Some(name) = role["name"].as_str() else { return false };
@@ -72,7 +74,8 @@ pub(super) fn check_inputs(
     for (path, text) in object.texts() {
         let within = path.steps().get(depth..).unwrap_or_default();
         let fields: Vec<&str> = within.iter().filter_map(field_name).collect();
-        // The Component's name may pick among objects of its own, and its namespace is where the tenant already is.
+        // The Component's name is safe where it selects the Component's own objects, and its namespace is safe because
+        // the tenant has access there already.
         let (name_is_safe, namespace_is_safe) = match (&fields[..], within) {
             // A ClusterRole could be bound everywhere, and the name would then pick objects of other namespaces.
             (["rules", "resourceNames"], _) => (source.object["kind"] == "Role", true),
@@ -103,7 +106,7 @@ pub(super) fn check_inputs(
     }
 }
 
-/// Whether the Template lists all that the part `rest` of a variable can be.
+/// Returns true if the Template's `enum` lists every value that the part `rest` of a variable can have.
 fn is_enumerated(variable: &Variable, rest: &[String]) -> bool {
     if !variable.properties.is_empty() {
         return variable.properties.values().all(|property| is_enumerated(property, &[]));

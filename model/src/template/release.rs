@@ -24,7 +24,7 @@ pub(super) fn compile(spec: &TemplateSpec, release: &Release, compiler: &mut Com
 fn hinted(defaults: &Map<String, Value>) -> Shape {
     let shape = |value: &Value| match value {
         Value::Object(fields) if !fields.is_empty() => hinted(fields),
-        // Charts write `{}`, `[]` and null for what their users fill in.
+        // Charts use `{}`, `[]` and null as placeholders for what their users fill in, so these may hold anything.
         Value::Object(_) | Value::Null => Shape::Any,
         Value::Array(_) => Shape::List(Box::new(Shape::Any)),
         _ => Shape::Scalar,

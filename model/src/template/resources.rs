@@ -23,10 +23,10 @@ pub(crate) const MOST_OBJECTS: usize = 500;
 #[derive(Debug)]
 pub(crate) struct Resource {
     pub name: String,
-    /// Where it stands in the Template.
+    /// The resource's path in the Template.
     pub at: Path,
     pub schema: Arc<KindSchema>,
-    /// Says that its kind is not served, if so. The schema is then a guess.
+    /// The message to show if the cluster does not serve the resource's kind. `schema` is then a guess.
     pub unknown: Option<String>,
     pub for_each: Option<Field<Entries>>,
     pub condition: Option<Field<bool>>,
@@ -34,7 +34,7 @@ pub(crate) struct Resource {
     /// The object without its name.
     pub object: Tree,
     pub ready_when: Option<Field<bool>>,
-    /// All that it comes after, directly or not.
+    /// The names that this resource comes after, directly or transitively.
     pub after: BTreeSet<String>,
     pub retain: bool,
     pub create_only: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Resource {
     pub binds_own_role: bool,
 }
 
-/// The kind of an object, which cannot be a template.
+/// Reads an object's `apiVersion` and `kind`, neither of which may be a template.
 pub(super) fn kind_of(object: &Value) -> Result<GroupVersionKind, (&'static str, String)> {
     let text = |field: &'static str, example: &str| match object[field].as_str() {
         Some(text) if text.contains("{{") => Err((field, "cannot be a template; write it out".to_owned())),
@@ -218,7 +218,8 @@ impl Declared<'_> {
         })
     }
 
-    /// The name is rendered before the rest, since the set of children must be known without any live value.
+    /// Removes `metadata.name` from the object and compiles it separately. Names are rendered first, since the set of
+    /// children must be known without any live value.
     fn take_name(&self, object: &mut Value, compiler: &mut Compiler) -> Option<Field<String>> {
         if object["metadata"].is_null() {
             object["metadata"] = json!({});

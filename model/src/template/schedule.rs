@@ -57,7 +57,7 @@ fn schedule(text: &str) -> Result<String, String> {
         };
         values.push(matched);
     }
-    // A day of the week, if one is given, counts by itself.
+    // A date that never comes is allowed if a day of the week is given, since cron runs when either of the two matches.
     let days_in = |month: &u32| match month {
         2 => 29,
         4 | 6 | 9 | 11 => 30,

@@ -7,7 +7,8 @@ use crate::{
     language::Shape,
 };
 
-/// It must match the values that `plan::scope` builds. The Service adds `.Port` and `.TargetPort`.
+/// Returns the shape of the scope, which must match the values that `plan::scope` builds. The Service adds `.Port` and
+/// `.TargetPort`.
 pub(super) fn shape(spec: &TemplateSpec) -> Shape {
     use Shape::{Map, Scalar};
     fields([

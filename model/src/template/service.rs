@@ -1,4 +1,4 @@
-//! `runtime.port` and its kin: the ports of the Service, and its annotations.
+//! `runtime.port` and the related fields: the Service's ports and annotations.
 
 use std::collections::BTreeSet;
 

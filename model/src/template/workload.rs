@@ -76,7 +76,8 @@ fn check_fields(runtime: &Runtime, at: &Path, problems: &mut Problems) {
     }
 }
 
-/// Preflight judges this for a Deployment, whose stored Templates must not become invalid.
+/// Checks `restartPolicy` against the workload's kind. A Deployment's is left to preflight, so that stored Templates do
+/// not become invalid.
 fn check_restart_policy(runtime: &Runtime, at: &Path, problems: &mut Problems) {
     let Some(policy) = runtime.pod["restartPolicy"].as_str().filter(|policy| !policy.contains("{{")) else { return };
     match runtime.kind {
@@ -156,7 +157,7 @@ fn check_pace(kind: WorkloadKind, pace: &RollingUpdate, at: &Path, problems: &mu
     if kind != StatefulSet && pace.partition.is_some() {
         problems.invalid(at.field("partition"), "is only for a StatefulSet; remove it");
     }
-    // Only a Deployment surges unless it is told not to.
+    // Only a Deployment surges by default.
     let surges = surge.map_or(kind == Deployment, |surge| surge > 0);
     if kind == StatefulSet && pace.max_surge.is_some() {
         problems.invalid(at.field("maxSurge"), "a StatefulSet never runs extra pods; remove it");

@@ -1,4 +1,4 @@
-//! Who hears of a finding, and whether it refuses.
+//! Tests of which object a finding is reported for, and whether it refuses.
 
 use super::run;
 

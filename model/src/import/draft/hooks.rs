@@ -10,7 +10,8 @@ use crate::import::{
     source::{Image, Source},
 };
 
-/// Stackgate's hooks run at each change of the pods, so a Job that was meant for the first install alone is none.
+/// Returns the hook time that matches a Job's events. A Job for the first install only has none, since Stackgate's
+/// hooks run at each change of the pods.
 fn time(job: &Source) -> Option<&'static str> {
     let events = job.hook_events();
     if events.contains(&"pre-upgrade") || events.contains(&"PreSync") {
@@ -22,14 +23,15 @@ fn time(job: &Source) -> Option<&'static str> {
     }
 }
 
-/// The position of the bundle whose hook a Job can be, or why there is none.
+/// Returns the index of the bundle that can run this Job as a hook, or the reason why none can.
 pub(in crate::import) fn owner(job: &Source, bundles: &[Bundle]) -> Result<usize, String> {
     let hook = format!("is a hook for {}", job.hook_events().join(", "));
     if time(job).is_none() {
         return Err(format!("{hook}, and Stackgate's hooks run at each change of the pods; run it yourself"));
     }
     let candidates = bundles.iter().enumerate().filter(|(_, bundle)| can_run_in(job, &bundle.main));
-    // Of a web tier and its workers, the one whose name is most like the Job's gets it, and else the first.
+    // If several workloads fit, such as a web tier and its workers, the one whose name is most like the Job's wins. A
+    // tie goes to the first.
     let likeness = |bundle: &Bundle| bundle.main.name.bytes().zip(job.name.bytes()).take_while(|(a, b)| a == b).count();
     let best = candidates.min_by_key(|(_, bundle)| std::cmp::Reverse(likeness(bundle)));
     best.map(|(position, _)| position).ok_or_else(|| {
@@ -37,7 +39,7 @@ pub(in crate::import) fn owner(job: &Source, bundles: &[Bundle]) -> Result<usize
     })
 }
 
-/// A hook's pod is its workload's, so that must have all that the Job needs.
+/// Returns true if the workload's pod has everything that the Job needs, since a hook's pod is made from it.
 fn can_run_in(job: &Source, workload: &Source) -> bool {
     let [container] = items(&job.pod()["containers"]) else { return false };
     let first = &workload.pod()["containers"][0];
@@ -86,7 +88,7 @@ fn weight(job: &Source) -> i64 {
     keys.iter().find_map(|key| text(&job.annotations()[key]).parse().ok()).unwrap_or_default()
 }
 
-/// `migrate` for the Job `shop-migrate` of `shop-web`.
+/// Returns the hook's name, such as `migrate` for the Job `shop-migrate` of the Component `shop-web`.
 fn hook_name(job: &Source, component: &str) -> String {
     let shared = job.name.split('-').zip(component.split('-')).take_while(|(own, other)| own == other).count();
     let rest = job.name.split('-').skip(shared).collect::<Vec<_>>().join("-");
@@ -94,7 +96,7 @@ fn hook_name(job: &Source, component: &str) -> String {
     if name.is_empty() { "hook".to_owned() } else { name }
 }
 
-/// What a hook has to say to make the workload's first container into the Job's.
+/// Returns the fields that a hook must set to turn the workload's first container into the Job's.
 fn changes(own: &Value, first: &Value) -> Value {
     let mut container = json!({});
     for (field, nothing) in

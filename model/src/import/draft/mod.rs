@@ -30,7 +30,7 @@ pub(super) enum Fit {
 }
 
 impl Fit {
-    /// The best comes first.
+    /// All fits, from the best to the worst.
     pub const ALL: [Self; 4] = [Self::Everything, Self::AllButClaims, Self::OnlyTheWorkload, Self::Nothing];
 }
 
@@ -45,9 +45,9 @@ pub(super) struct Draft {
     pub spec: Value,
     /// What the Component's `spec` has besides its Template, version and variables.
     pub component: Value,
-    /// The objects that its children must be like. Each is as Stackgate has to make it.
+    /// The objects that the Component's children must match, each as Stackgate has to render it.
     pub expected: Vec<Source>,
-    /// For each of its `resources`, the position of the bundle's companion that it is.
+    /// For each entry of `resources`, the index of the bundle's companion that it was made from.
     pub companions_as_resources: Vec<Option<usize>>,
     /// The labels that select its pods, which must not change with the version.
     pub selector_keys: BTreeSet<String>,
@@ -106,7 +106,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Returns false if Stackgate's own fields cannot say all that the object does.
+    /// Adds a companion through Stackgate's own fields. Returns false if those cannot express the whole object.
     fn add_as_field(&mut self, companion: &Source, bundle: &Bundle, fit: Fit) -> bool {
         if companion.is("PersistentVolumeClaim") {
             return fit == Fit::Everything && self.add_claim(companion, bundle);

@@ -1,4 +1,4 @@
-//! A Service as `runtime.port` and its kin, and an Ingress as the Component's `ingress`.
+//! A Service as `runtime.port` and the related fields, and an Ingress as the Component's `ingress`.
 
 use serde_json::{Value, json};
 
@@ -72,7 +72,8 @@ impl Draft {
     }
 }
 
-/// It is always written out, so that Services with and without one can share a Template.
+/// Returns a Service port's `targetPort`, or its default. It is always written out, so that Services with and without
+/// one can share a Template.
 fn target_port(port: &Value) -> Value {
     port.get("targetPort").unwrap_or(&port["port"]).clone()
 }

@@ -15,11 +15,12 @@ use crate::{
 };
 
 impl Draft {
-    /// `position` is the object's among the bundle's companions.
+    /// Adds an object to `resources`. `position` is its index among the bundle's companions.
     pub(super) fn add_resource(&mut self, source: &Source, position: Option<usize>) {
         let mut object = source.object.clone();
         if source.is("Service") && !self.spec["hooks"].is_null() {
-            // A hook's pod has the workload's labels, all but this one.
+            // A hook's pod has all the workload's labels except this one, so selecting it keeps hooks out of the
+            // Service.
             object["spec"]["selector"][labels::COMPONENT] = self.name.as_str().into();
             self.notes.differs(source, "its selector has stackgate.dev/component too, to keep hooks' pods out");
         }
@@ -45,7 +46,8 @@ impl Draft {
         }
     }
 
-    /// `headless` for the Service `db-headless` of `db`, and else a word for the kind.
+    /// Returns the resource's name, such as `headless` for the Service `db-headless` of `db`. Without a usable suffix
+    /// it is a word for the kind.
     fn short_name(&self, source: &Source) -> String {
         let suffix = source.name.strip_prefix(&format!("{}-", self.name)).map(|suffix| dns_label(suffix, 40));
         match (suffix, source.kind.as_str()) {

@@ -82,7 +82,7 @@ impl Draft {
     }
 }
 
-/// An entry of `storage`, if one can say all that the claim does.
+/// Converts a claim to an entry of `storage`. Returns `None` if an entry cannot express the whole claim.
 fn volume(name: &str, claim: &Value) -> Option<Value> {
     let spec = &claim["spec"];
     // An empty class means none at all to Kubernetes, and the default one to Stackgate.

@@ -145,7 +145,8 @@ pub(super) fn repair_pod(workload: &mut Source, secrets: &Secrets, notes: &mut N
     }
 }
 
-/// Server-side apply takes no list that has a name twice. Returns the names that were repeated.
+/// Removes all but the last item of each name, since server-side apply rejects duplicates. Returns the names that were
+/// repeated.
 fn keep_last_of_each_name(list: &mut Value) -> Vec<String> {
     let Value::Array(list) = list else { return Vec::new() };
     let mut seen = BTreeSet::new();

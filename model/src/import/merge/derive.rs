@@ -42,8 +42,8 @@ pub(super) fn literal(text: &str) -> String {
     text.replace("{{", r#"{{ "{{" }}"#)
 }
 
-/// A template for a field that says whose something is. That is used even if all Components have the same text, so
-/// that one which is added later gets labels and objects of its own.
+/// Returns a template for a field that identifies the Component, such as a label or a child's name. It is used even if
+/// all Components have the same text, so that one which is added later gets labels and objects of its own.
 pub(super) fn identity(place: &Place<'_>, drafts: &[&Draft], texts: &[String]) -> Option<String> {
     let holds = |condition: &dyn Fn(&Draft, &str) -> bool| drafts.iter().zip(texts).all(|(d, text)| condition(d, text));
     let field = place.fields.last().copied().unwrap_or_default();

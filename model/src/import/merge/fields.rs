@@ -96,7 +96,8 @@ impl<'a> Merger<'a> {
         self.variable(place, column, Scalar { name, type_: None, if_absent: Some(nothing) })
     }
 
-    /// The first container's tag is `.Version`, and so is that of any other container with the same image.
+    /// Merges an image. The first container's tag becomes `.Version`, and so does that of any other container with the
+    /// same image.
     fn image(&mut self, place: &Place<'a>, column: Column<'a, '_>) -> Result<Value, Unlike> {
         let images: Vec<Image<'_>> =
             column.iter().map(|value| Image::parse(value.map(text).unwrap_or_default())).collect();
@@ -179,7 +180,8 @@ impl<'a> Merger<'a> {
         if place.is_expanded() && present.clone().any(|value| any_text(value, &|text| text.contains('$'))) {
             return Err(Unlike);
         }
-        // A file is better kept in a Template of its own than in a variable.
+        // A ConfigMap's multi-line file does not become a variable. Workloads whose files differ get separate
+        // Templates.
         let is_a_file = |value: &&Value| place.resource == "ConfigMap" && any_text(value, &|text| text.contains('\n'));
         if column.iter().flatten().any(is_a_file) {
             return Err(Unlike);

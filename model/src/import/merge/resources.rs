@@ -42,7 +42,8 @@ impl<'a> Merger<'a> {
     fn optional_resource(&mut self, place: &Place<'a>, column: Column<'a, '_>) -> Result<Value, Unlike> {
         let having = self.drafts.iter().zip(column).filter(|(_, resource)| resource.is_some());
         let (drafts, present): (Vec<&Draft>, Vec<Option<&Value>>) = having.unzip();
-        // Its variables are named beside those that there are, but have values only for the drafts that have it.
+        // The resource's new variables must not clash with the existing ones, and have values only for the drafts that
+        // have the resource.
         let known = self.variables.0.len();
         let mut among_those = Merger { drafts: &drafts, secrets: self.secrets, variables: self.variables.clone() };
         let mut resource = among_those.merge(place, &present)?;
@@ -51,7 +52,7 @@ impl<'a> Merger<'a> {
             if variable.is_secret {
                 return Err(Unlike);
             }
-            // The other Components must not have to set it.
+            // The variable needs a default, so that Components without the resource do not have to set it.
             let default = variable.default.take().unwrap_or_else(|| variable.values[0].clone());
             let mut values = variable.values.into_iter();
             let for_all =

@@ -33,27 +33,29 @@ pub(super) struct Place<'a> {
 
 #[derive(Clone, Debug)]
 pub(super) enum Rule {
-    /// It is no template, so it is the same for all.
+    /// The field cannot be a template, so it must be the same for all Components.
     Verbatim,
-    /// It decides what the pods may do. It is the same for all, unless it names an object of the Component's own.
+    /// The field decides what the pods may do. It must be the same for all Components, unless it names one of the
+    /// Component's own objects.
     Security,
-    /// It may follow the Component's name, namespace, version and ports, and is never a variable.
+    /// The field may be derived from the Component's name, namespace, version and ports, but is never a variable.
     Derived,
     /// A map such as `labels`, which counts as empty where it is absent.
     Entries,
     Image,
-    /// It may be a variable.
+    /// The field may become a variable.
     Scalar(Scalar),
-    /// A list or map. It is one variable with this name, unless its differences fit in that many smaller ones.
+    /// A list or map. It becomes one variable with this name, unless its differences fit in the given number of smaller
+    /// variables.
     Whole(String, usize),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Scalar {
     pub name: String,
-    /// None where the values tell.
+    /// The variable's type, or `None` to infer it from the values.
     pub type_: Option<VariableType>,
-    /// What stands for the field where a workload lacks it. Without this, all must have it.
+    /// The value to use for a workload that lacks the field. If this is `None`, every workload must have the field.
     pub if_absent: Option<Value>,
 }
 
@@ -65,7 +67,7 @@ fn optional(name: impl Into<String>) -> Rule {
     Rule::Scalar(Scalar { name: name.into(), type_: None, if_absent: Some("".into()) })
 }
 
-/// `version` for `app.kubernetes.io/version`.
+/// Returns a key without its prefix, such as `version` for `app.kubernetes.io/version`.
 fn last_part(key: &str) -> &str {
     key.rsplit('/').next().unwrap_or(key)
 }
@@ -94,7 +96,7 @@ impl Place<'_> {
         ["labels", "serviceLabels", "matchLabels", "selector"].contains(&parent)
     }
 
-    /// The kinds of which its value is the name of an object. Most fields have none.
+    /// Returns the kinds of object that this field's value can name. For most fields there are none.
     pub fn named_kinds(&self) -> Vec<&str> {
         match self.fields[..] {
             [.., "serviceAccountName"] | [.., "subjects", "name"] => vec!["ServiceAccount"],
@@ -108,12 +110,13 @@ impl Place<'_> {
         }
     }
 
-    /// A name that says whose setting it is, unless it is the first container's.
+    /// Prefixes a variable's name with the container, resource or volume that it belongs to. The first container adds
+    /// no prefix.
     pub fn owned(&self, name: &str) -> String {
         format!("{} {name}", self.owner)
     }
 
-    /// What a variable that is read here means.
+    /// Returns the description for a variable that is read at this field.
     pub fn description(&self) -> String {
         let container = if self.owner.is_empty() { "the container".to_owned() } else { self.owner.to_owned() };
         match self.fields[..] {
@@ -142,7 +145,8 @@ impl Place<'_> {
             ["labels" | "serviceLabels", key] if !key.contains("security") => {
                 optional(format!("{} label", last_part(key)))
             }
-            // Other annotations choose a cloud role, a security profile, or who can reach a load balancer.
+            // Only these annotations may differ. Others may choose a cloud role, a security profile, or who can reach a
+            // load balancer.
             ["annotations" | "serviceAnnotations", key]
                 if key.starts_with("prometheus.io/") || key.starts_with("checksum/") =>
             {

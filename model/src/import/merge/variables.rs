@@ -12,10 +12,10 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub(super) struct Variable {
-    /// What it would be called if no other variable were.
+    /// The name that the variable gets unless another variable has it.
     pub wanted_name: String,
     pub type_: VariableType,
-    /// One for each Component.
+    /// The variable's value for each Component.
     pub values: Vec<Value>,
     pub default: Option<Value>,
     pub description: String,
@@ -27,7 +27,8 @@ pub(super) struct Variable {
 pub(super) struct Variables(pub Vec<(String, Variable)>);
 
 impl Variables {
-    /// Returns its name. Fields that would get the same name and have the same values share one variable.
+    /// Adds a variable and returns its name. Fields that would get the same name and have the same values share one
+    /// variable.
     pub fn add(&mut self, variable: Variable) -> String {
         let wanted = identifier(&variable.wanted_name);
         let is_same = |known: &Variable| identifier(&known.wanted_name) == wanted && known.values == variable.values;
@@ -39,12 +40,12 @@ impl Variables {
         name
     }
 
-    /// As a Template's `variables`.
+    /// Returns the Template's `variables`.
     pub fn declarations(&self) -> Value {
         self.0.iter().map(|(name, variable)| (name.clone(), variable.declaration())).collect()
     }
 
-    /// As the `variables` of the Component at a position, which sets only what is not the default.
+    /// Returns the `variables` of the Component at this index, without the values that equal the default.
     pub fn values_of(&self, member: usize) -> Value {
         let set = self.0.iter().filter(|(_, variable)| variable.default.as_ref() != Some(&variable.values[member]));
         set.map(|(name, variable)| (name.clone(), variable.values[member].clone())).collect()
@@ -60,7 +61,8 @@ impl Variable {
         if self.type_ == VariableType::Array {
             let holds_objects = self.values.iter().flat_map(items).any(Value::is_object);
             declaration["items"] = if holds_objects { "object" } else { "string" }.into();
-            // Whoever sets an environment that has only plain values must not be able to add a Secret to it.
+            // If every environment variable has a plain value, the properties are fixed, so that a Component's author
+            // cannot add a reference to a Secret.
             let is_plain = |item: &Value| item["name"].is_string() && has_only(item, &["name", "value"]);
             if self.values.iter().flat_map(items).all(is_plain) {
                 declaration["properties"] =
@@ -71,7 +73,7 @@ impl Variable {
     }
 }
 
-/// The type that takes all of some values, which are brought into its form. None if they are too unlike.
+/// Converts the values to one common type, and returns that type. Returns `None` if they have none.
 pub(super) fn unify(values: &mut [Value], wanted: Option<VariableType>) -> Option<VariableType> {
     let type_of = |value: &Value| match value {
         Value::Bool(_) => VariableType::Boolean,
@@ -97,7 +99,7 @@ pub(super) fn unify(values: &mut [Value], wanted: Option<VariableType>) -> Optio
 pub(super) fn majority(values: &[Value]) -> Option<&Value> {
     let mut sorted: Vec<(String, &Value)> = values.iter().map(|value| (value.to_string(), value)).collect();
     sorted.sort_by(|(one, _), (other, _)| one.cmp(other));
-    // Such a value would be the middle one.
+    // In a sorted list, a value that has the majority is always at the middle.
     let (_, middle) = sorted.get(sorted.len() / 2)?;
     let count = values.iter().filter(|value| value == middle).count();
     (2 * count > values.len()).then_some(*middle)

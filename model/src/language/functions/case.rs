@@ -1,6 +1,6 @@
 //! Changes of a text's case, word by word.
 
-/// Go maps one character to one.
+/// Converts a character to upper case. As in Go, one that would become several characters stays as it is.
 fn upper(c: char) -> char {
     let mut mapped = c.to_uppercase();
     if mapped.len() == 1 { mapped.next().unwrap_or(c) } else { c }

@@ -85,7 +85,7 @@ pub fn has(call: &mut Call) -> Outcome {
     let (wanted, items) = (call.value(0), call.list(1)?);
     call.budget.walk(call.value(1))?;
     let found = items.iter().any(|item| same(wanted, item, call.budget));
-    // A comparison that runs out of steps just says no.
+    // A comparison that runs out of steps returns false, so the limit has to be checked here.
     call.budget.steps(0)?;
     Ok(Value::Bool(found))
 }
@@ -155,7 +155,8 @@ pub fn merge(call: &mut Call) -> Outcome {
     Ok(Value::Map(Arc::new(merged)))
 }
 
-/// The earlier map wins, unless its value is empty: as in Helm, `false` and `0` give way.
+/// Merges `source` into `target`. A value in `target` wins unless it is empty, which as in Helm includes `false` and
+/// `0`.
 fn fill_in(target: &mut Entries, source: &Entries, budget: &mut Budget) -> Result<(), Error> {
     for (key, value) in source {
         budget.steps(1)?;

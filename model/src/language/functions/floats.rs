@@ -26,7 +26,7 @@ impl Decimal {
         }
     }
 
-    /// Its digits for an exponent that is no larger than its own.
+    /// Returns the digits scaled to `exponent`, which must not be larger than the number's own.
     fn scaled(&self, exponent: i32) -> BigInt {
         &self.digits * BigInt::from(10).pow(self.exponent.abs_diff(exponent))
     }
@@ -60,7 +60,7 @@ impl Decimal {
     }
 }
 
-/// As in Helm, what is no number counts as zero.
+/// Converts an argument to a float. As in Helm, anything that is not a number counts as zero.
 fn cast(call: &mut Call, position: usize) -> Result<f64, Error> {
     let number = match call.value(position) {
         Value::Bool(flag) => f64::from(*flag),

@@ -1,4 +1,4 @@
-//! `toJson` and its kin, byte for byte as Go writes them.
+//! `toJson` and its variants, byte for byte as Go writes them.
 
 use gotmpl::Value;
 

@@ -40,7 +40,7 @@ fn is_among(value: &Value, others: &[Value], budget: &mut Budget) -> Result<bool
             return Ok(true);
         }
     }
-    // A comparison that runs out of steps just says no.
+    // A comparison that runs out of steps returns false, so the limit has to be checked here.
     budget.steps(0).map(|()| false)
 }
 

@@ -85,7 +85,7 @@ pub fn merge_overwrite(call: &mut Call) -> Outcome {
     Ok(Value::Map(Arc::new(merged)))
 }
 
-/// The later map wins, even where its value is empty.
+/// Merges `source` into `target`. A value in `source` wins, even if it is empty.
 fn overwrite(target: &mut Entries, source: &Entries, budget: &mut Budget) -> Result<(), Error> {
     for (key, value) in source {
         budget.steps(1)?;

@@ -203,14 +203,15 @@ impl<'a> Call<'a> {
         Error::plain(format!("argument {} of {} is {given}; give it {wanted}", position + 1, self.name))
     }
 
-    /// Gives a string that is at most a few times as long as an argument.
+    /// Returns a string as the function's result. It is for strings that are at most a few times as long as an
+    /// argument, since the limit is checked only after the string is built.
     fn give(&mut self, text: &str) -> Outcome {
         self.budget.room_for(text.len())?;
         self.budget.bytes(text.len())?;
         Ok(Value::String(text.into()))
     }
 
-    /// Gives a string that could be of any length.
+    /// Builds the function's result in a buffer that enforces the limits, for a string that could be of any length.
     fn build(&mut self, write: impl FnOnce(&mut Buffer) -> Result<(), Error>) -> Outcome {
         let mut buffer = Buffer::new(self.budget);
         write(&mut buffer)?;

@@ -23,7 +23,8 @@ pub fn shift(call: &mut Call, by: i64) -> Outcome {
     Ok(Value::Int(cast(call, 0)?.wrapping_add(by)))
 }
 
-/// As in Helm, a fraction is cut off and what is no number counts as zero.
+/// Converts an argument to an integer. As in Helm, a fraction is truncated and anything that is not a number counts as
+/// zero.
 pub fn cast(call: &mut Call, position: usize) -> Result<i64, Error> {
     Ok(match call.value(position) {
         Value::Nil if !call.arguments.is_empty() => return Err(call.wrong(position, "a fallback with default")),
@@ -33,7 +34,7 @@ pub fn cast(call: &mut Call, position: usize) -> Result<i64, Error> {
     })
 }
 
-/// Reads text in one base. As in Helm, what is no number counts as zero.
+/// Parses text as an integer in this base. As in Helm, anything that is not a number counts as zero.
 pub fn in_base(call: &mut Call, radix: u32) -> Outcome {
     let text = super::print::plain(call.value(0), call.budget)?;
     call.budget.bytes(text.len())?;

@@ -20,7 +20,7 @@ fn format_one(format: &str, value: &Value) -> Result<String, Error> {
 
 /// A string in Go's double quotes.
 pub fn quote(text: &str) -> Result<String, Error> {
-    /// What Go escapes, and `gotmpl` does not.
+    /// Matches the invisible characters that Go escapes and `gotmpl` does not.
     static INVISIBLE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| Regex::new(r"[[\pC\pZ]--\x20]"));
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
         return Ok(format!("\"{text}\""));

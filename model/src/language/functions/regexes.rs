@@ -5,7 +5,7 @@ use regex::{Captures, Regex, RegexBuilder};
 
 use super::{Budget, Call, Error, Outcome};
 
-/// A compiled pattern may take this many bytes. Each size is tried in turn, so that a small one costs few steps.
+/// The size limits, in bytes, for compiling a pattern. Each is tried in turn, so that a small pattern costs few steps.
 const SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
 
 struct Search<'a> {
@@ -29,7 +29,7 @@ impl<'a> Search<'a> {
                 }
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(error) => {
-                    // The lines before the last repeat the pattern.
+                    // Only the error's last line is kept, because the others quote the pattern.
                     let error = error.to_string();
                     let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
                     return Err(Error::plain(format!(
@@ -50,7 +50,7 @@ impl<'a> Search<'a> {
         let mut all = Vec::new();
         for found in self.regex.captures_iter(self.text).take(usize::try_from(most).unwrap_or(usize::MAX)) {
             budget.steps(found.len())?;
-            // To find one match may take a look at all the rest of the text.
+            // Finding one match may scan all the rest of the text.
             budget.bytes((self.text.len() - found.get_match().end()).saturating_mul(self.weight) / 16)?;
             all.push(found);
         }

@@ -20,7 +20,7 @@ const fn of_list(name: &'static str, fewest: usize, most: usize, body: Body) -> 
 }
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    // Compiling replaces each call of this one.
+    // The compiler replaces each call of `include`, so this body is only a fallback.
     lenient("include", 2, 2, |_| Err(Error::plain("include needs a name and a value"))),
     lenient("all", 0, MANY, |call| Ok(Value::Bool(call.arguments.iter().all(Value::is_truthy)))),
     lenient("any", 0, MANY, |call| Ok(Value::Bool(call.arguments.iter().any(Value::is_truthy)))),

@@ -109,7 +109,7 @@ pub fn map(call: &mut Call, change: fn(&str) -> String) -> Outcome {
 pub fn repeat(call: &mut Call) -> Outcome {
     let times = usize::try_from(call.integer(0)?).map_err(|_| call.wrong(0, "one that is not negative"))?;
     let text = call.string(1)?;
-    // Any number of empty strings would take time and no room.
+    // Repeating an empty string would take time without ever reaching the output limit.
     call.build(|out| out.repeat(text, if text.is_empty() { 0 } else { times }))
 }
 

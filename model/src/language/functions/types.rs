@@ -36,7 +36,7 @@ pub fn is(call: &mut Call, name_of: fn(&Value) -> &'static str) -> Outcome {
 pub fn deep_equal(call: &mut Call) -> Outcome {
     call.budget.walk(call.value(0))?;
     let is_same = same(call.value(0), call.value(1), call.budget);
-    // A comparison that runs out of steps just says no.
+    // A comparison that runs out of steps returns false, so the limit has to be checked here.
     call.budget.steps(0)?;
     Ok(Value::Bool(is_same))
 }

@@ -6,7 +6,7 @@ use gotmpl::Value;
 
 use super::{Call, Error, Outcome};
 
-/// Each comes before those that it begins with.
+/// The operators of a constraint. Each comes before its own prefixes, so that the longest one matches.
 const OPERATORS: [&str; 11] = [">=", "=>", "<=", "=<", "!=", "~>", ">", "<", "=", "~", "^"];
 
 struct Version<'a> {

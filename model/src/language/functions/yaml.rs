@@ -20,7 +20,7 @@ pub fn to_yaml(call: &mut Call) -> Outcome {
 struct Writer<'a, 'b> {
     out: &'a mut Buffer<'b>,
     column: usize,
-    /// A line has ended. The break is written with what follows, so that the text does not end in one.
+    /// Whether a line break is pending. It is written with the next text, so that the output does not end in one.
     owes_break: bool,
 }
 
@@ -81,7 +81,7 @@ impl Writer<'_, '_> {
         self.value(value, inner)
     }
 
-    /// `indent` is that of further lines. A key has none.
+    /// Writes a string. `indent` is the indentation of its continuation lines, and is `None` for a key.
     fn string(&mut self, text: &str, indent: Option<usize>) -> Result<(), Error> {
         self.out.budget.room_for(text.len())?;
         let printable = text.chars().all(|c| c == '\n' || is_printable(c));
@@ -131,7 +131,7 @@ impl Writer<'_, '_> {
     }
 }
 
-/// Signs, then numbers by value, then letters.
+/// Returns the sort key for a map's key: punctuation first, then numbers by value, then letters.
 fn natural_order(key: &str) -> impl Iterator<Item = (bool, u64, usize, char)> {
     let mut rest = key;
     std::iter::from_fn(move || {

@@ -100,7 +100,7 @@ impl Pod {
         self.render_whole(scope, budget).map(|(pod, _)| pod)
     }
 
-    /// Also gives the fields that `PodSpec` has no place for.
+    /// Renders the pod, and also returns the fields that `PodSpec` has no place for.
     pub(crate) fn render_whole(
         &self,
         scope: &Scope,
@@ -110,7 +110,8 @@ impl Pod {
         if json["containers"].as_array().is_none_or(Vec::is_empty) {
             return Err(vec![self.tree.failure(&Path::new("containers"), NO_CONTAINERS.to_owned())]);
         }
-        // Only a time can still be wrong. Tracking the path has a cost, so that is a second attempt.
+        // After type checking, only a timestamp can still fail to decode. Tracking the error's path is slow, so only a
+        // second attempt does that.
         let pod = PodSpec::deserialize(&json)
             .or_else(|_| serde_path_to_error::deserialize(&json))
             .map_err(|error| vec![self.tree.failure(&error.path().into(), error.inner().to_string())])?;

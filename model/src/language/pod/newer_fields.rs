@@ -1,7 +1,7 @@
 //! The fields of a pod that its cluster knows and the Rust type `PodSpec` does not.
 //!
-//! While a Component is planned they ride in an annotation of the pod template. So they count in every hash and
-//! comparison of pods, and reach hooks too. A manifest takes the annotation out and puts them back in their places.
+//! While a Component is planned, they are carried in an annotation of the pod template. So they count in every hash and
+//! comparison of pods, and reach hooks too. A manifest removes the annotation and puts them back in their places.
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::{Deserialize, Serialize};
@@ -21,13 +21,14 @@ struct NewerField {
     value: Json,
 }
 
-/// Planning adds items to a pod's lists, so an item cannot be found again by its index.
+/// One step of a path within a pod. Planning adds items to a pod's lists, so an item cannot be identified by its index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Step {
     Field(String),
     /// The item that has this value in this field.
     Item(String, Json),
-    /// The item with so many after it. Where items have no name, planning only ever adds to the front.
+    /// The item that has this many items after it. In a list whose items have no name, planning only ever adds to the
+    /// front.
     FromEnd(usize),
 }
 

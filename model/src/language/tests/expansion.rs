@@ -12,7 +12,7 @@ fn expand(text: &str) -> String {
                 let length = rest.iter().position(|byte| *byte == b')').map_or(2, |closer| closer + 1);
                 (rest[..length].to_vec(), length)
             }
-            // It takes the byte for a character.
+            // The kubelet treats the byte after `$` as a whole character.
             [b'$', byte, ..] => (format!("${}", char::from(*byte)).into_bytes(), 2),
             [byte, ..] => (vec![*byte], 1),
         };

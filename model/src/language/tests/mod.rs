@@ -1,4 +1,4 @@
-//! The language through its public API. `tests/cluster/helm.rs` holds the meanings of its functions against Helm.
+//! Tests of the language through its public API. `tests/cluster/helm.rs` compares its functions with Helm's.
 
 mod expansion;
 mod helpers;

@@ -70,7 +70,7 @@ impl Type {
         self.read(if matches!(self, Self::Expanded) && text.contains('$') { escape(&text, shadow) } else { text })
     }
 
-    /// Reads a value that is no string, and no list or map that fits.
+    /// Converts a value that is neither a string nor a list or map of the expected type.
     pub(super) fn read_other(&self, value: &Json) -> Result<Json, String> {
         match (self, value) {
             (Self::Any, _) => Ok(value.clone()),

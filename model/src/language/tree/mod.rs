@@ -23,7 +23,7 @@ pub(crate) struct Tree {
     root: Node,
     slots: Vec<Slot>,
     at: Path,
-    /// The output that needs no rendering.
+    /// How many bytes of the output need no rendering.
     fixed_bytes: usize,
 }
 
@@ -143,11 +143,12 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// Gives nothing for null, and for a mistake.
+    /// Compiles one value. Returns `None` for null, and for a value that has an error.
     fn node(&mut self, value: &Json, of: &Arc<Type>, path: &Path, required: bool) -> Option<Node> {
         let compile = if **of == Type::Any { Text::compile_keeping_type } else { Text::compile_with };
         let fixed = match (&**of, value) {
-            // Where there is no schema null may mean something, as it removes a default from a chart's values.
+            // Without a schema, null is kept because it may have a meaning. In a chart's values, for example, it
+            // removes a default.
             (Type::Any, Json::Null) => Ok(Json::Null),
             (_, Json::Null) => return None,
             (_, Json::String(source)) => match compile(source, self.environment.helpers) {
@@ -218,7 +219,7 @@ impl Render<'_> {
     fn node(&mut self, node: &Node) -> Option<Json> {
         match node {
             Node::Fixed(value) => Some(value.clone()),
-            // A limit is reported once.
+            // Once a limit has been reported, the remaining fields are skipped, since each would report it again.
             Node::Slot(_) if !self.failures.is_empty() && self.budget.exhausted() => None,
             Node::Slot(index) => {
                 let slot = &self.slots[*index];

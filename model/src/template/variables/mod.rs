@@ -1,7 +1,7 @@
-//! `variables`: the rules that a value must keep to.
+//! `variables`: the rules that a value must satisfy.
 //!
-//! This file checks and compiles the declarations. `source` finds a variable's value, `values` holds it to the rules,
-//! and `wiring` finds the Components that it names.
+//! This file checks and compiles the declarations. `source` finds a variable's value, `values` validates it against the
+//! rules, and `wiring` finds the Components that it names.
 
 mod source;
 #[cfg(test)]
@@ -49,14 +49,15 @@ pub(crate) struct Rules(pub BTreeMap<String, Rule>);
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub declared: Variable,
-    /// The type that the rules below apply to: an array's elements, or else the value. None takes anything.
+    /// The type that the rules below apply to: that of an array's elements, or else of the value. `None` accepts any
+    /// type.
     element: Option<Type>,
     pattern: Option<Regex>,
     allowed: Vec<Value>,
     minimum: Option<f64>,
     maximum: Option<f64>,
     pub properties: Rules,
-    /// Whether any of it feeds secret config, so that messages must not repeat it.
+    /// Whether any part of the value goes into secret config, so that messages must not quote it.
     pub hidden: bool,
 }
 
@@ -79,7 +80,7 @@ impl Rules {
         let mut rules = BTreeMap::new();
         for (name, variable) in variables {
             let at = at.field(name);
-            // Those of a top-level variable are for the API server to report.
+            // The unknown fields of a top-level variable are reported by the API server.
             if input.len() > 1 {
                 for unknown in variable.unknown_fields.keys() {
                     problems.invalid(at.field(unknown), format!("unknown field; {}", suggest(unknown, FIELDS)));
@@ -93,7 +94,7 @@ impl Rules {
         Self(rules)
     }
 
-    /// The variable that has this name, or had it.
+    /// Returns the variable that has this name, or lists it in `formerly`.
     pub fn named(&self, name: &str) -> Option<(&String, &Rule)> {
         let had_it = |(_, rule): &(&String, &Rule)| rule.declared.formerly.iter().any(|former| former == name);
         self.0.get_key_value(name).or_else(|| self.0.iter().find(had_it))
@@ -119,7 +120,8 @@ pub(super) fn overlaps(one: &[String], other: &[String]) -> bool {
     one.starts_with(other) || other.starts_with(one)
 }
 
-/// Adds the other inputs by which the same values can be read: a variable with `fromStack` and its Stack variable.
+/// Adds the aliases of these inputs. A variable with `fromStack` and its Stack variable are two ways to read the same
+/// value.
 pub(super) fn with_aliases(variables: &BTreeMap<String, Variable>, mut inputs: Vec<Vec<String>>) -> Vec<Vec<String>> {
     let mut aliases = Vec::new();
     for declaration in wiring::declarations(variables) {

@@ -14,7 +14,7 @@ pub(crate) enum Given<'a> {
 }
 
 impl<'a> Given<'a> {
-    /// Null counts as not given.
+    /// Returns the value given for `key`. `null` counts as not given.
     pub(super) fn get(self, key: &str) -> Option<&'a Value> {
         let value = match self {
             Self::Variables(values) => values.get(key),
@@ -31,7 +31,7 @@ impl<'a> Given<'a> {
     }
 }
 
-/// The first of these that has a value counts.
+/// The places that a value can come from, in order of precedence.
 pub(super) enum Source<'a> {
     /// `key` is the variable's name, or a former one.
     Given {

@@ -1,4 +1,4 @@
-//! Holding values to their variables' rules, and filling in those that are not given.
+//! Validating values against their variables' rules, and filling in those that are not given.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ use crate::{
 /// The values of a Component's variables. One that is required and not given is in neither map.
 #[derive(Default)]
 pub(crate) struct Variables {
-    /// The values that keep to their rules, given or by default, each in its type's own form.
+    /// The valid values, whether given or defaulted, each converted to its declared type.
     pub accepted: BTreeMap<String, Value>,
     /// The values that were given and break a rule.
     pub refused: BTreeMap<String, Value>,
@@ -33,14 +33,14 @@ pub(crate) struct Origin<'a> {
     pub stack: Option<&'a Strings>,
 }
 
-/// A value in its type's own form as far as it has one, whatever the other rules say of it.
+/// A value converted to its declared type as far as possible, even if it breaks another rule.
 pub(crate) struct Checked {
     pub value: Value,
     is_valid: bool,
 }
 
 impl Rules {
-    /// Holds the values that are given at `at` to the rules, and fills in the others.
+    /// Validates the values that are given at `at`, and fills in the others.
     pub fn resolve(&self, given: Given<'_>, at: &Path, origin: Option<&Origin>, problems: &mut Problems) -> Variables {
         let mut variables = Variables::default();
         self.check_keys(given, at, origin, problems);
@@ -97,7 +97,8 @@ impl Rule {
                 Some(checked)
             }
             Some(Source::Default(value)) => {
-                // The Component's author is not warned of the names that the Template's own default uses.
+                // Warnings about the Template's own default, such as for a former name, are not shown to the
+                // Component's author.
                 let mut found = Problems::default();
                 let checked = self.check(value, &at, origin, &mut found);
                 problems.extend(found.obstacles().cloned());
@@ -150,13 +151,13 @@ impl Rule {
         text.into()
     }
 
-    /// The problem of a variable that nothing gives a value.
+    /// Returns the problem to report for a required variable that has no value.
     fn missing(&self, at: Path, origin: Option<&Origin>) -> Option<Problem> {
         let Variable { type_, description, from_stack, .. } = &self.declared;
         let about = description.as_ref().map(|about| format!(" ({})", clip(about.trim(), 200))).unwrap_or_default();
         let fix = format!("set it to a value of type {type_}{about}");
         let Some(Origin { template, namespace, stack }) = origin else {
-            // Whether a Stack gives it is only known for a Component.
+            // Without a Component there is no Stack, so a variable with `fromStack` may still get a value.
             return from_stack.is_none().then(|| Problem::new(Cause::Invalid, at, format!("is required; {fix}")));
         };
         let mut message = format!("is required by Template {template:?}; {fix}");
@@ -205,7 +206,7 @@ impl Rule {
         Checked { value: typed.unwrap_or_else(|| value.clone()), is_valid: false }
     }
 
-    /// Checks a single value, or one element of a list, but for its properties.
+    /// Checks a single value, or one element of a list. Its properties are not checked here.
     pub(super) fn one(&self, given: &Value) -> Result<Value, String> {
         let Some(element) = self.element else { return Ok(given.clone()) };
         let shown = || self.show(given);
@@ -247,7 +248,7 @@ fn one_line(text: &str) -> String {
     clip(&text.split_whitespace().collect::<Vec<_>>().join(" "), 200)
 }
 
-/// The value in its type's own form, or the rest of a sentence that begins with the value.
+/// Converts a value to this type. The error is the rest of a sentence that begins with the value.
 fn coerce(type_: Type, value: &Value) -> Result<Value, &'static str> {
     let text = match value {
         Value::String(text) => text.clone(),
@@ -278,7 +279,7 @@ fn coerce(type_: Type, value: &Value) -> Result<Value, &'static str> {
     }
 }
 
-/// For comparing values that have more than one spelling.
+/// Returns a value as a number, so that different spellings such as `1Gi` and `1024Mi` can be compared.
 pub(crate) fn magnitude(type_: Type, value: &Value) -> Option<f64> {
     match type_ {
         Type::Quantity => Amount::parse(value.as_str()?).ok().map(Amount::approximate),

@@ -18,14 +18,14 @@ use crate::{
 /// One variable or property of a Template.
 pub(crate) struct Declaration<'a> {
     pub variable: &'a Variable,
-    /// Where it stands in the Template.
+    /// The declaration's path in the Template.
     pub at: Path,
     /// How a template reads its value or its elements, such as `["Variables", "shards", "[]", "db"]`.
     pub route: Vec<String>,
 }
 
 impl Declaration<'_> {
-    /// The input that holds it. An input ends where a list's item is picked.
+    /// Returns the input that holds this variable, which is its route up to the first list item.
     pub fn input(&self) -> Vec<String> {
         self.route.iter().take_while(|step| *step != ITEM).cloned().collect()
     }
@@ -55,9 +55,9 @@ pub(crate) struct Wire<'a> {
     pub target: &'a str,
     /// The Template that the Component must use.
     pub template: Option<&'a str>,
-    /// Where it stands in the Component, or would.
+    /// The value's path in the Component, or the path that it would have if it were set.
     pub at: Path,
-    /// Where it stands within `.Variables`. That differs from `at` where a former name is used.
+    /// The value's path within `.Variables`. It differs from `at` if the Component uses a former name.
     pub place: Path,
 }
 
@@ -135,9 +135,11 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The strings among a Component's values that could name a Component, for those who do not know its Template.
+/// Returns the strings among a Component's values that could name a Component. It is for callers that do not have the
+/// Template.
 pub(crate) fn possible_names(given: &BTreeMap<String, Value>) -> BTreeSet<&str> {
-    /// Bounds an index of these. Any further name is indexed once the status records it as a dependency.
+    /// The most names to return, which bounds the index that is built from them. Any further name is indexed once the
+    /// status records it as a dependency.
     const MOST: usize = 1000;
     let mut names = BTreeSet::new();
     let mut open: VecDeque<&Value> = given.values().collect();
@@ -154,8 +156,8 @@ pub(crate) fn possible_names(given: &BTreeMap<String, Value>) -> BTreeSet<&str> 
     names
 }
 
-/// The field of a Component behind an input such as `["db", "host"]`, as far as variables are declared along it, and
-/// whether the Component sets it.
+/// Returns whether the Component sets an input such as `["db", "host"]`, and the path of its field. The path follows
+/// the input only as far as variables are declared.
 pub(crate) fn field_behind(
     variables: &BTreeMap<String, Variable>,
     given: &BTreeMap<String, Value>,
