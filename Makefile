@@ -38,7 +38,7 @@ baseline:
 semver:
 	scripts/check-semver
 
-# PARTS chooses among admission, scale, diff, pods, resources and rollout; see docs/performance.md.
+# PARTS chooses among admission, helm, scale, large, pods, resources and rollout; see docs/performance.md.
 bench:
 	cargo bench --workspace --locked --bench stackgate -- $(PARTS)
 

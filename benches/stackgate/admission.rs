@@ -14,12 +14,13 @@ use stackgate_model::{
 use crate::{
     do_nothing::{self, DryRun},
     figures::{Samples, Target, relative},
+    fleet::{cpu_seconds, create_namespace},
     load::{API, component, direct, latencies, post, review, send_all, template},
     setup,
 };
 
 const APPLIES: usize = 2000;
-const REVIEWS: usize = 20_000;
+const REVIEWS: usize = 40_000;
 
 /// A pair of webhooks, which the API server calls for the namespace of that name.
 struct Contender {
@@ -69,13 +70,6 @@ fn dry_runs(namespace: &str) -> Vec<DryRun> {
     manifests.into_iter().map(dry_run).collect()
 }
 
-/// The processor time that a process has used, in seconds.
-fn cpu_seconds(process: u32) -> f64 {
-    let tasks = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
-    let stats = tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("schedstat")).ok());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e9
-}
-
 pub fn run(rounds: usize) {
     let cluster = setup().install();
     let key = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
@@ -91,10 +85,7 @@ pub fn run(rounds: usize) {
     });
     let port = Port::reserve();
     let contender = |namespace, address: SocketAddr, path, conditions| {
-        cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
-        // No pod is admitted without it, and no controller runs that would make it.
-        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-        cluster.within(namespace).create(&account);
+        create_namespace(&cluster, namespace);
         Contender { namespace, url: format!("https://{address}{path}"), conditions }
     };
     let contenders = [
@@ -137,18 +128,7 @@ pub fn run(rounds: usize) {
             p99[who].push(samples.percentile(99));
         }
     }
-    let [nothing, replay, without, with, only_dry_runs] = p50.map(|samples| samples.median());
-    relative("dry-run create, preflight off, p50", "ms", without, nothing, Target::AtMost(1.15));
-    relative("the same, p99", "ms", p99[2].median(), p99[0].median(), Target::AtMost(1.3));
-    relative("a webhook that only replays Stackgate's patch, p50", "ms", replay, nothing, Target::None);
-    relative("dry-run create with preflight, against its floor, p50", "ms", with, only_dry_runs, Target::AtMost(1.3));
-    relative(
-        "that floor: a webhook that only sends the same dry runs, p50",
-        "ms",
-        only_dry_runs,
-        nothing,
-        Target::None,
-    );
+    report_latencies(&p50, &p99);
 
     let mut rates = <[Samples; 2]>::default();
     for _ in 0..rounds {
@@ -160,11 +140,17 @@ pub fn run(rounds: usize) {
             rate.push(REVIEWS as f64 / (cpu_seconds(process) - before));
         }
     }
-    relative(
-        "reviews a second on one core, preflight off",
-        "/s",
-        rates[1].median(),
-        rates[0].median(),
-        Target::AtLeast(0.4),
-    );
+    let [baseline, ours] = &rates;
+    relative("reviews a second on one core with `--preflight=false`", "/s", ours, baseline, Target::AtLeast(0.6));
+}
+
+/// Takes the figures in the order of the contenders.
+fn report_latencies(p50: &[Samples; 5], p99: &[Samples; 5]) {
+    let [nothing, replay, plain, preflight, floor] = p50;
+    relative("dry-run create, p50, against its floor", "ms", preflight, floor, Target::AtMost(1.3));
+    relative("the same, against the do-nothing webhook", "ms", preflight, nothing, Target::None);
+    relative("with `--preflight=false`, p50, against replaying the patch", "ms", plain, replay, Target::AtMost(1.05));
+    relative("the same, against the do-nothing webhook", "ms", plain, nothing, Target::None);
+    let [_, replay, plain, ..] = p99;
+    relative("with `--preflight=false`, p99, against replaying the patch", "ms", plain, replay, Target::AtMost(1.3));
 }

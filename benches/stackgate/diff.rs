@@ -6,8 +6,8 @@ use stackgate_harness::{Environment, Output};
 
 use crate::{
     figures::{Samples, Target, absolute, relative},
+    fleet::MOST,
     load::template,
-    scale::{MOST, wait_for_all, waiting},
 };
 
 /// The seconds that kubectl takes to fetch what the diff has to read, and to do nothing with it.
@@ -22,16 +22,13 @@ fn bare(cluster: &Environment) -> f64 {
     started.elapsed().as_secs_f64()
 }
 
-pub fn run(rounds: usize) {
-    let (cluster, _) = waiting(MOST);
-    cluster.create(&template("1.27"));
-    wait_for_all(&cluster, MOST, |status| status["templateGeneration"] == 1);
-
+/// Takes a cluster whose Components have converged.
+pub fn measure(cluster: &Environment, rounds: usize) {
     let mut seconds = Samples::default();
     let mut floor = Samples::default();
     let mut lines = 0;
     for _ in 0..rounds {
-        floor.push(bare(&cluster));
+        floor.push(bare(cluster));
         let mut command = cluster.command(env!("CARGO_BIN_EXE_stackgate"));
         let started = Instant::now();
         let diff = Output::of(command.args(["diff", "-"]), template("1.28").to_string());
@@ -40,7 +37,7 @@ pub fn run(rounds: usize) {
         assert!(diff.code == Some(1) && diff.stdout.starts_with(&headline), "{diff}");
         lines = diff.stdout.lines().count();
     }
-    absolute("`diff` of a Template edit on 10,000", "s", seconds.median(), 20.0);
-    relative("the same, against only fetching the objects", "s", seconds.median(), floor.median(), Target::None);
-    absolute("the length of that diff", "lines", lines as f64, 60.0);
+    absolute("`diff` of a Template edit on 10,000", "s", &seconds, 20.0);
+    relative("the same, against only fetching the objects", "s", &seconds, &floor, Target::None);
+    absolute("the length of that diff", "lines", &Samples::one(lines as f64), 60.0);
 }

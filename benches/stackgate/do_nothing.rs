@@ -9,7 +9,7 @@ use axum::{
 use futures::future::join_all;
 use kube::Client;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use stackgate_certs::{Files, Serving};
 use stackgate_webhook::{
     metrics::Metrics,
@@ -34,18 +34,45 @@ pub struct DryRun {
     pub body: Value,
 }
 
+/// Only the `uid` is decoded. The rest of the review is skipped, so this reads less than Stackgate does.
 #[derive(Deserialize)]
 struct Review {
-    request: Value,
+    request: ReviewRequest,
 }
 
-fn answer(review: &Review, mut response: Value) -> Json<Value> {
-    response["uid"] = review.request["uid"].clone();
-    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+#[derive(Deserialize)]
+struct ReviewRequest {
+    uid: String,
 }
 
-fn answering(response: Value) -> MethodRouter {
-    post(async move |Json(review): Json<Review>| answer(&review, response))
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<Arc<str>>,
+}
+
+fn answer(review: Review, allowed: bool, patch: Option<Arc<str>>) -> Json<Answer> {
+    let patch_type = patch.is_some().then_some("JSONPatch");
+    let response = Response { uid: review.request.uid, allowed, patch_type, patch };
+    Json(Answer { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response })
+}
+
+fn admitting(patch: Option<&str>) -> MethodRouter {
+    let patch = patch.map(Arc::from);
+    post(async move |Json(review): Json<Review>| answer(review, true, patch))
 }
 
 fn sending(client: Client, dry_runs: &[DryRun]) -> MethodRouter {
@@ -53,7 +80,7 @@ fn sending(client: Client, dry_runs: &[DryRun]) -> MethodRouter {
         dry_runs.iter().map(|run| request(&run.method, &run.path, &run.content_type, &run.body)).collect();
     post(async move |Json(review): Json<Review>| {
         let answers = join_all(requests.into_iter().map(|request| client.request_text(request))).await;
-        answer(&review, json!({"allowed": answers.iter().all(Result::is_ok)}))
+        answer(review, answers.iter().all(Result::is_ok), None)
     })
 }
 
@@ -61,13 +88,12 @@ pub fn serve(address: &str, tls_dir: &Path, patch: &str) {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let serving = Arc::new(Serving::default());
         tokio::spawn(Files::open(tls_dir, serving.clone()).unwrap().run());
-        let patched = json!({"allowed": true, "patchType": "JSONPatch", "patch": patch});
-        let router = Router::new().route(&format!("{REPLAY}/mutate"), answering(patched.clone()));
         let dry_runs: Vec<DryRun> = serde_json::from_slice(&std::fs::read(tls_dir.join(DRY_RUNS)).unwrap()).unwrap();
-        let router = router.route(&format!("{PREFLIGHT}/mutate"), answering(patched));
-        let router =
-            router.route(&format!("{PREFLIGHT}/validate"), sending(Client::try_default().await.unwrap(), &dry_runs));
-        let router = router.fallback_service(answering(json!({"allowed": true})));
+        let router = Router::new()
+            .route(&format!("{REPLAY}/mutate"), admitting(Some(patch)))
+            .route(&format!("{PREFLIGHT}/mutate"), admitting(Some(patch)))
+            .route(&format!("{PREFLIGHT}/validate"), sending(Client::try_default().await.unwrap(), &dry_runs))
+            .fallback_service(admitting(None));
         let metrics = Metrics::register(&mut prometheus_client::registry::Registry::default());
         let server = Server::tls(router, serving.tls_config(None).unwrap(), &metrics, Shutdown::default());
         server.run(tokio::net::TcpListener::bind(address).await.unwrap()).await;

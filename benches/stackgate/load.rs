@@ -33,10 +33,11 @@ pub fn component(namespace: &str, name: &str) -> Value {
     })
 }
 
-pub fn planned(component: &Value) -> Plan {
+/// Returns a function that plans a Component of this Template.
+pub fn planner(template: &Value) -> impl Fn(&Value) -> Plan + use<> {
     let mut world = Snapshot::default();
-    world.read(Kind::Template.named("web"), &template("1.27").to_string()).unwrap();
-    plan(&serde_json::from_value(component.clone()).unwrap(), &world).unwrap()
+    world.read(Kind::Template.named("web"), &template.to_string()).unwrap();
+    move |component| plan(&serde_json::from_value(component.clone()).unwrap(), &world).unwrap()
 }
 
 pub fn request(method: &str, path: &str, content_type: &str, body: &Value) -> Request<Vec<u8>> {
@@ -72,7 +73,8 @@ async fn send(client: &Client, request: Request<Vec<u8>>) {
     assert!(!answer.contains(r#""allowed":false"#), "{answer}");
 }
 
-/// The milliseconds that each takes, sent one at a time. They take turns, so that the machine's moods hit all alike.
+/// Returns the milliseconds that each request takes, sent one at a time. They take turns in random order, so that a
+/// change in the machine's speed affects all alike.
 pub fn latencies<const N: usize>(requests: &[(Client, Request<Vec<u8>>); N], count: usize) -> [Samples; N] {
     block_on(async {
         let (mut samples, mut order) = (from_fn(|_| Samples::default()), from_fn::<_, N, _>(|index| index));

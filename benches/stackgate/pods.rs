@@ -51,6 +51,6 @@ pub fn run(rounds: usize) {
         grown.push(mebibytes(cluster.stackgate.peak_memory().saturating_sub(idle)));
         cluster.stackgate.restart();
     }
-    absolute("a monitor follows a pod, among 10,000", "ms", delays.median(), 1000.0);
-    absolute("peak memory added by 10,000 unrelated pods", "MiB", grown.0.iter().copied().fold(0.0, f64::max), 15.0);
+    absolute("a monitor follows a pod, among 10,000", "ms", &delays, 1000.0);
+    absolute("peak memory added by 10,000 unrelated pods", "MiB", &grown, 15.0);
 }

@@ -74,9 +74,9 @@ pub fn run(rounds: usize) {
             writes += audit.writes_in("default").len();
             peaks.push(mebibytes(cluster.stackgate.peak_memory()));
         }
-        peaks.median()
+        peaks
     };
-    let alone = peak_after_restart();
+    let alone = peak_after_restart().median();
     let create = |number: usize| {
         let mut object = thing(number % KINDS);
         object["metadata"] = json!({"name": format!("unrelated-{number}")});
@@ -84,6 +84,6 @@ pub fn run(rounds: usize) {
     };
     send_all(&cluster.client(), (0..UNRELATED).map(create));
     let among_others = peak_after_restart();
-    absolute("peak memory added by 10,000 unrelated objects of 20 kinds in use", "MiB", among_others - alone, 10.0);
-    absolute("writes at rest and on a restart, with 210 resources", "writes", writes as f64, 0.0);
+    absolute("peak memory added by 10,000 unrelated objects of 20 kinds in use", "MiB", &among_others.map(|peak| peak - alone), 10.0);
+    absolute("writes at rest and on a restart, with 210 resources", "writes", &Samples::one(writes as f64), 0.0);
 }

@@ -2,7 +2,7 @@
 //!
 //! No pods run here. The benchmark plays Kubernetes' controllers, and reports each Deployment as rolled out at once.
 
-use std::{fs, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use futures::{StreamExt, future::abortable};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -16,8 +16,8 @@ use stackgate_harness::{Environment, block_on, condition};
 
 use crate::{
     figures::{Samples, Target, mebibytes, relative},
+    fleet::{MANY, MOST, cpu_seconds, wait_for_all, waiting, writes},
     load::template,
-    scale::{MANY, MOST, wait_for_all, waiting},
 };
 
 const TEMPLATE: &str = "template/web";
@@ -53,25 +53,6 @@ async fn roll_out_deployments(client: Client) {
     deployments.for_each_concurrent(16, roll_out).await;
 }
 
-/// The CPU time of the Stackgate process so far. Linux counts it in hundredths of a second.
-fn cpu_seconds(cluster: &Environment) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", cluster.stackgate.process().id())).unwrap();
-    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-/// The writes that the API server has counted, but for Leases and the statuses of Deployments, which are played here.
-fn writes(cluster: &Environment) -> f64 {
-    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]);
-    let is_ours = |line: &&str| {
-        let has = |label: &str, value: &str| line.contains(&format!("{label}=\"{value}\""));
-        let is_write = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| has("verb", verb));
-        let is_played = has("resource", "deployments") && has("subresource", "status");
-        line.starts_with("apiserver_request_total{") && is_write && !is_played && !has("resource", "leases")
-    };
-    metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
 /// Waits for as long as it takes, which is longer than the harness would.
 fn wait_rolled_out(cluster: &Environment) {
     loop {
@@ -104,47 +85,45 @@ struct Figures {
     memory_with_ten: Samples,
 }
 
-fn measure(count: usize, figures: &mut Figures) {
+/// Each round is one more rollout in the same cluster.
+fn measure(count: usize, rounds: usize) -> Figures {
+    let mut figures = Figures::default();
     let (cluster, _) = waiting(count);
     let (deployments, stop) = abortable(roll_out_deployments(cluster.client()));
     let deployments = std::thread::spawn(|| block_on(deployments));
     cluster.create(&staged_template());
-    wait_for_all(&cluster, count, |status| status["conditions"][0]["status"] == "True");
-    figures.memory_with_one_revision.push(memory_after_restart(&cluster, count));
+    wait_for_all(&cluster, |status| status["conditions"][0]["status"] == "True");
+    figures.memory_with_one_revision = Samples((0..rounds).map(|_| memory_after_restart(&cluster, count)).collect());
 
-    let writes_before = writes(&cluster);
-    let cpu_before = cpu_seconds(&cluster);
-    cluster.patch(TEMPLATE, &json!({"spec": {"version": "1.28"}}));
-    wait_rolled_out(&cluster);
-    figures.writes.push(writes(&cluster) - writes_before);
-    figures.cpu.push(cpu_seconds(&cluster) - cpu_before);
+    let process = cluster.stackgate.process().id();
+    for round in 0..rounds {
+        let writes_before = writes(&cluster);
+        let cpu_before = cpu_seconds(process);
+        cluster.patch(TEMPLATE, &json!({"spec": {"version": format!("1.28.{round}")}}));
+        wait_rolled_out(&cluster);
+        figures.writes.push(writes(&cluster) - writes_before);
+        figures.cpu.push(cpu_seconds(process) - cpu_before);
+    }
 
     // Each of these edits supersedes the last, so only the final one has to reach everyone.
-    for revision in 3..=10 {
+    for revision in rounds + 2..=10 {
         cluster.patch(TEMPLATE, &json!({"spec": {"description": format!("revision {revision}")}}));
         cluster.wait_for(&format!("templaterevision/web-{revision}"));
     }
     wait_rolled_out(&cluster);
-    figures.memory_with_ten.push(memory_after_restart(&cluster, count));
+    figures.memory_with_ten = Samples((0..rounds).map(|_| memory_after_restart(&cluster, count)).collect());
     stop.abort();
     deployments.join().unwrap().ok();
+    figures
 }
 
 pub fn run(rounds: usize) {
-    let mut many = Figures::default();
-    let mut most = Figures::default();
-    for _ in 0..rounds {
-        measure(MANY, &mut many);
-        measure(MOST, &mut most);
-    }
+    let many = measure(MANY, rounds);
+    let most = measure(MOST, rounds);
     let work = |what: &str| format!("{what} of a staged rollout over 10,000 Components, against 10 × 1,000");
-    relative(&work("writes"), "writes", most.writes.median(), 10.0 * many.writes.median(), Target::AtMost(1.1));
-    relative(&work("CPU time"), "s", most.cpu.median(), 10.0 * many.cpu.median(), Target::AtMost(1.2));
-    relative(
-        "memory for 10,000 Components with ten revisions, against one",
-        "MiB",
-        most.memory_with_ten.median(),
-        most.memory_with_one_revision.median(),
-        Target::AtMost(1.1),
-    );
+    let tenfold = |samples: &Samples| samples.map(|sample| 10.0 * sample);
+    relative(&work("writes"), "writes", &most.writes, &tenfold(&many.writes), Target::AtMost(1.1));
+    relative(&work("CPU time"), "s", &most.cpu, &tenfold(&many.cpu), Target::AtMost(1.2));
+    let work = "memory for 10,000 Components with ten revisions, against one";
+    relative(work, "MiB", &most.memory_with_ten, &most.memory_with_one_revision, Target::AtMost(1.1));
 }

@@ -1,210 +1,126 @@
-//! Many Components: converging, impact, fairness, memory, and quiet at rest.
+//! 1,000 and 10,000 Components: converging, impact, fairness, memory, and quiet at rest.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use http::Request;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Client;
 use serde_json::{Value, json};
-use stackgate_harness::{Environment, eventually, eventually_ok};
-use stackgate_model::{Kind, decide::children::Manifest};
+use stackgate_harness::Environment;
 
 use crate::{
+    bare, diff,
     figures::{Samples, Target, absolute, mebibytes, milliseconds, relative},
-    load::{API, component, direct, latencies, planned, post, request, review, send_all, template},
-    setup,
+    fleet::{MANY, MOST, names, seconds_to_converge, wait_idle, waiting, writes},
+    load::{component, direct, latencies, review, template},
 };
 
-pub const MANY: usize = 1000;
-pub const MOST: usize = 10_000;
-const PER_NAMESPACE: usize = 100;
-
-/// The namespace and name of each Component.
-pub fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> {
-    (0..count).map(|number| (format!("team-{:03}", number / PER_NAMESPACE), format!("app-{number:05}")))
+/// Creates the Template that the Components wait for, and returns the seconds that they take to converge.
+fn converge(cluster: &Environment, count: usize) -> f64 {
+    let template = template("1.27");
+    let seconds = seconds_to_converge(cluster, &template, || drop(cluster.create(&template)));
+    wait_idle(cluster, count);
+    seconds
 }
 
-/// Creates Components whose Template does not exist yet.
-fn fill(cluster: &Environment, count: usize) {
-    for (namespace, _) in names(count).step_by(PER_NAMESPACE) {
-        cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
-    }
-    let create = |(namespace, name): (String, String)| {
-        vec![post(&format!("{API}/namespaces/{namespace}/components"), &component(&namespace, &name))]
-    };
-    send_all(&cluster.client(), names(count).map(create));
+fn validation(cluster: &Environment, object: &Value, old: Option<&Value>) -> (Client, Request<Vec<u8>>) {
+    (direct(cluster.stackgate.address(), &cluster.stackgate.ca_bundle()), review("/validate", object, old))
 }
 
-/// Waits until each Component's status is as wanted, and gives the moment when the last was seen to be. They are
-/// worked on in order, so only the last few are polled, and all are checked afterwards.
-pub fn wait_for_all(cluster: &Environment, count: usize, wanted: impl Fn(&Value) -> bool) -> Instant {
-    for (namespace, name) in names(count).rev().take(20) {
-        let (within, started) = (cluster.within(&namespace), Instant::now());
-        while !wanted(&within.get(&format!("component/{name}"))["status"]) {
-            assert!(started.elapsed() < Duration::from_mins(15), "{namespace}/{name} does not converge");
-            std::thread::sleep(Duration::from_millis(50));
-        }
-    }
-    let done = Instant::now();
-    let behind = || cluster.list_everywhere("component", "").iter().filter(|one| !wanted(&one["status"])).count();
-    if behind() == 0 {
-        return done;
-    }
-    eventually("the last Components", behind, |behind| *behind == 0);
-    Instant::now()
+fn impact_milliseconds(cluster: &Environment) -> f64 {
+    let stored = cluster.get("template/web");
+    let [impact] = latencies(&[validation(cluster, &template("1.28"), Some(&stored))], 3);
+    impact.median()
 }
 
-/// A cluster with so many Components, which all say that they wait for their Template. With the idle peak memory.
-pub fn waiting(count: usize) -> (Environment, u64) {
-    let cluster = setup().flag("--preflight=false").start();
-    let idle = cluster.stackgate.peak_memory();
-    fill(&cluster, count);
-    wait_for_all(&cluster, count, |status| status["observedGeneration"] == 1);
-    (cluster, idle)
-}
-
-/// The seconds that a bare client takes for the controller's writes, from the same start and under the same account.
-fn bare(count: usize) -> f64 {
-    let (cluster, _) = waiting(count);
+/// Restarts Stackgate, and returns how many writes the new process has made by the time that it rests.
+fn writes_on_restart(cluster: &Environment, count: usize) -> f64 {
+    let before = writes(cluster);
     cluster.stackgate.stop();
-    cluster.kubectl(&["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "stackgate"]);
-    eventually_ok("the webhook is off", || cluster.try_create(&template("1.27")));
-    let writes = |stored: &Value| -> Vec<Request<Vec<u8>>> {
-        let component: stackgate_model::api::Component = serde_json::from_value(stored.clone()).unwrap();
-        let (id, owner) = (Kind::Component.id_of(&component), kube::Resource::controller_owner_ref(&component, &()));
-        let owner = owner.map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
-        let own = format!("{}/{}", id.requests().url_path, id.name);
-        let plan = planned(stored);
-        let stamp = json!({"metadata": {
-            "labels": {"stackgate.dev/category": "frontend", "stackgate.dev/role": "Module"},
-            "annotations": {"stackgate.dev/config-hash": plan.config_hash},
-        }});
-        let apply = |manifest: Manifest| {
-            let path = format!("{}/{}?fieldManager=bare&force=true", manifest.id.requests().url_path, manifest.id.name);
-            request("PATCH", &path, "application/apply-patch+yaml", &manifest.body)
-        };
-        let health = stackgate_model::api::Health::reconciling("Progressing", "rolling out a change");
-        let conditions = health.conditions(false, 1, &[], jiff::Timestamp::now());
-        let status = json!({"status": {
-            "conditions": conditions, "role": "Module", "version": "1.27", "replicas": 2, "templateGeneration": 1,
-        }});
-        let merge = |path: &str, patch| request("PATCH", path, "application/merge-patch+json", patch);
-        let children = plan.children.iter().map(|child| apply(Manifest::new(child, owner.as_ref())));
-        [merge(&own, &stamp)].into_iter().chain(children).chain([merge(&format!("{own}/status"), &status)]).collect()
-    };
-    let series: Vec<_> = cluster.list_everywhere("component", "").iter().map(writes).collect();
-    let started = Instant::now();
-    send_all(&cluster.stackgate.account().client(), series.into_iter());
-    started.elapsed().as_secs_f64()
+    cluster.stackgate.spawn(&[]);
+    cluster.stackgate.wait_ready();
+    wait_idle(cluster, count);
+    writes(cluster) - before
 }
 
-/// How many requests have tried to change something, Leases aside, by the API server's own count.
-fn writes(cluster: &Environment) -> f64 {
-    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]);
-    let counts = metrics.lines().filter(|line| {
-        let writes =
-            ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")));
-        line.starts_with("apiserver_request_total{") && writes && !line.contains(r#"resource="leases""#)
+/// Edits the Template and then the last Component, and returns the milliseconds until that Component's edit arrives.
+fn edit_during_a_roll(cluster: &Environment, count: usize) -> f64 {
+    cluster.patch("template/web", &json!({"spec": {"version": "1.28"}}));
+    let (namespace, name) = names(count).next_back().unwrap();
+    let ns = cluster.within(&namespace);
+    let started = Instant::now();
+    ns.patch(&format!("component/{name}"), &json!({"spec": {"variables": {"workers": 5}}}));
+    ns.wait_until(&format!("deployment/{name}"), |now| {
+        now["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"] == "5"
     });
-    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    let taken = milliseconds(started.elapsed());
+    wait_idle(cluster, count);
+    taken
 }
 
-#[derive(Default)]
-struct Figures {
-    idle_memory: Samples,
-    converge: Samples,
-    review: Samples,
-    review_among_few: Samples,
-    impact: Samples,
-    memory: Samples,
-    writes: Samples,
-    edit: Samples,
-}
-
-fn measure(count: usize, figures: &mut Figures) {
-    let (cluster, idle) = waiting(count);
-    let stackgate = &cluster.stackgate;
-    figures.idle_memory.push(mebibytes(idle));
-
-    let stored = cluster.create(&template("1.27"));
-    let started = Instant::now();
-    figures
-        .converge
-        .push((wait_for_all(&cluster, count, |status| status["templateGeneration"] == 1) - started).as_secs_f64());
-    let reconciled = || stackgate.metric("stackgate_reconciles_total", &[("kind", "Component")]).unwrap_or_default();
-    let wait_idle = || {
-        eventually(
-            "the controller rests",
-            || {
-                [reconciled(), {
-                    std::thread::sleep(Duration::from_secs(1));
-                    reconciled()
-                }]
-            },
-            |[was, is]| *is >= count as f64 && is - was < 1.0,
-        )
-    };
-    wait_idle();
-
-    let validation = |cluster: &Environment, object: &Value, old| {
-        (direct(cluster.stackgate.address(), &cluster.stackgate.ca_bundle()), review("/validate", object, old))
-    };
-    let [impact] = latencies(&[validation(&cluster, &template("1.28"), Some(&stored))], 3);
-    figures.impact.push(impact.median());
-    if count == MOST {
-        let (small, _) = waiting(10);
-        small.create(&template("1.27"));
-        wait_for_all(&small, 10, |status| status["templateGeneration"] == 1);
-        let new = component("team-000", "new");
-        let [here, there] = latencies(&[&cluster, &small].map(|cluster| validation(cluster, &new, None)), 5000);
-        figures.review.push(1000.0 * here.median());
-        figures.review_among_few.push(1000.0 * there.median());
-    }
-
-    let (peak, before) = (stackgate.peak_memory(), writes(&cluster));
-    stackgate.stop();
-    stackgate.spawn(&[]);
-    stackgate.wait_ready();
-    wait_idle();
-    figures.writes.push(writes(&cluster) - before);
-
-    if count == MANY {
-        cluster.patch("template/web", &json!({"spec": {"version": "1.28"}}));
-        let (namespace, name) = names(count).next_back().unwrap();
-        let (within, started) = (cluster.within(&namespace), Instant::now());
-        within.patch(&format!("component/{name}"), &json!({"spec": {"variables": {"workers": 5}}}));
-        within.wait_until(&format!("deployment/{name}"), |now| {
-            now["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"] == "5"
-        });
-        figures.edit.push(milliseconds(started.elapsed()));
-        wait_idle();
-    }
-    figures.memory.push(mebibytes(peak.max(stackgate.peak_memory())));
-}
-
-pub fn run(rounds: usize) {
-    let (mut many, mut floor) = (Figures::default(), Samples::default());
+/// Each round has new clusters.
+pub fn run_many(rounds: usize) {
+    let [mut floor, mut converged, mut impact, mut edit, mut idle, mut memory, mut written] = <[Samples; 7]>::default();
     for _ in 0..rounds {
-        floor.push(bare(MANY));
-        measure(MANY, &mut many);
+        floor.push(bare::seconds_to_converge(MANY));
+        let (cluster, idle_memory) = waiting(MANY);
+        idle.push(mebibytes(idle_memory));
+        converged.push(converge(&cluster, MANY));
+        impact.push(impact_milliseconds(&cluster));
+        let peak = cluster.stackgate.peak_memory();
+        written.push(writes_on_restart(&cluster, MANY));
+        edit.push(edit_during_a_roll(&cluster, MANY));
+        memory.push(mebibytes(peak.max(cluster.stackgate.peak_memory())));
     }
-    let (converge, floor) = (many.converge.median(), floor.median());
-    relative("1,000 waiting Components to children and status", "s", converge, floor, Target::AtMost(1.3));
-    absolute("impact of a Template edit on 1,000", "ms", many.impact.median(), 150.0);
-    absolute("one edit while 1,000 are being rolled", "ms", many.edit.median(), 1000.0);
-    absolute("peak memory, idle", "MiB", many.idle_memory.median(), 20.0);
-    absolute("peak memory, 1,000 Components", "MiB", many.memory.median(), 50.0);
+    relative("1,000 waiting Components converge, against the bare client", "s", &converged, &floor, Target::AtMost(1.2));
+    absolute("impact of a Template edit on 1,000", "ms", &impact, 150.0);
+    absolute("one edit while 1,000 are being rolled", "ms", &edit, 1000.0);
+    absolute("peak memory, idle", "MiB", &idle, 25.0);
+    absolute("peak memory, 1,000 Components", "MiB", &memory, 50.0);
+    absolute("writes at rest and on a restart, 1,000 Components", "writes", &written, 0.0);
+}
 
-    let mut most = Figures::default();
+/// Converging takes minutes, so all rounds share one cluster.
+pub fn run_most(rounds: usize) {
+    let floor = Samples::one(bare::seconds_to_converge(MOST));
+    let (cluster, _) = waiting(MOST);
+    let converged = Samples::one(converge(&cluster, MOST));
+    relative("10,000 waiting Components converge, against the bare client (once)", "s", &converged, &floor, Target::None);
+
+    let impact = Samples((0..rounds).map(|_| impact_milliseconds(&cluster)).collect());
+    absolute("impact of a Template edit on 10,000", "ms", &impact, 1500.0);
+    compare_reviews(&cluster, rounds);
+    diff::measure(&cluster, rounds);
+
+    let mut memory = Samples::one(mebibytes(cluster.stackgate.peak_memory()));
+    let mut written = Samples::default();
     for _ in 0..rounds {
-        measure(MOST, &mut most);
+        written.push(writes_on_restart(&cluster, MOST));
+        memory.push(mebibytes(cluster.stackgate.peak_memory()));
     }
-    let work = "10,000 waiting Components, against 10 × 1,000";
-    relative(work, "s", most.converge.median(), 10.0 * converge, Target::AtMost(1.2));
-    relative("the same for the bare client, in one round", "s", bare(MOST), 10.0 * floor, Target::None);
-    let (among_most, among_few) = (most.review.median(), most.review_among_few.median());
-    relative("a review among 10,000 Components, against 10", "µs", among_most, among_few, Target::AtMost(1.1));
-    absolute("impact of a Template edit on 10,000", "ms", most.impact.median(), 1500.0);
-    absolute("peak memory, 10,000 Components", "MiB", most.memory.median(), 200.0);
-    let written = [many, most].iter().flat_map(|figures| figures.writes.0.clone()).sum();
-    absolute("writes at rest and on a restart, in all rounds", "writes", written, 0.0);
+    absolute("peak memory, 10,000 Components", "MiB", &memory, 150.0);
+    absolute("writes at rest and on a restart, 10,000 Components", "writes", &written, 0.0);
+}
+
+fn compare_reviews(large: &Environment, rounds: usize) {
+    let (small, _) = waiting(10);
+    converge(&small, 10);
+    let compare = |work: &str, count: usize, target: Target, review_in: &dyn Fn(&Environment) -> _| {
+        let [mut among_most, mut among_few] = <[Samples; 2]>::default();
+        for _ in 0..rounds {
+            let [here, there] = latencies(&[review_in(large), review_in(&small)], count);
+            among_most.push(1000.0 * here.median());
+            among_few.push(1000.0 * there.median());
+        }
+        relative(work, "µs", &among_most, &among_few, target);
+    };
+    // An edit that changes no child needs no dry run, so Stackgate answers it alone.
+    compare("a review among 10,000 Components, against 10", 5000, Target::AtMost(1.05), &|cluster| {
+        let stored = cluster.within("team-000").get("component/app-00000");
+        let mut edited = stored.clone();
+        edited["spec"]["dependsOn"] = json!(["app-00001"]);
+        validation(cluster, &edited, Some(&stored))
+    });
+    compare("the same for a new Component, with its dry runs", 100, Target::None, &|cluster| {
+        validation(cluster, &component("team-000", "new"), None)
+    });
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, thread, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use stackgate_harness::{Environment, Fault, Injected, Requests, eventually_ok};
+use stackgate_harness::{Environment, Fault, Injected, Requests, contains, eventually_ok};
 use stackgate_model::{
     CachedObject, Id, Kind, Observed, Plan, ResolvedComponent, Snapshot,
     api::{Component, ConfigDigest, DigestSource, Health, Phase, Stack, Stored},
@@ -269,17 +269,4 @@ fn says<K: Stored>(object: &K, status: K::Status, health: &Health) -> Result<()>
     let status = K::with_conditions(status, conditions);
     ensure!(object.status() == Some(&status), "its status should be {}", json!(status));
     Ok(())
-}
-
-/// Whether all of `wanted` is in `live`, which has the API server's defaults too.
-fn contains(live: &Value, wanted: &Value) -> bool {
-    match wanted {
-        Value::Null => true,
-        Value::Object(fields) => fields.iter().all(|(name, wanted)| contains(&live[name], wanted)),
-        Value::Array(items) => {
-            live.as_array().map_or(0, Vec::len) == items.len()
-                && items.iter().enumerate().all(|(index, wanted)| contains(&live[index], wanted))
-        }
-        _ => live == wanted || (live.is_null() && wanted == ""),
-    }
 }

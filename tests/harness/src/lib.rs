@@ -76,7 +76,7 @@ pub use helm_controller::{Chart, HelmController};
 pub use kcp::Kcp;
 pub use kubectl::Output;
 pub use kubelet::{Kubelet, PodEvent, PodStep};
-pub use objects::condition;
+pub use objects::{condition, contains};
 pub use port::Port;
 pub use proxy::{Fault, Injected, Proxy, Requests};
 pub use recording::Recording;

@@ -38,6 +38,19 @@ pub fn condition<'a>(object: &'a Value, condition_type: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == condition_type).unwrap_or(&Value::Null)
 }
 
+/// Returns true if all of `wanted` is in `live`, which has the API server's defaults too.
+pub fn contains(live: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(name, wanted)| contains(&live[name], wanted)),
+        Value::Array(items) => {
+            live.as_array().map_or(0, Vec::len) == items.len()
+                && items.iter().enumerate().all(|(index, wanted)| contains(&live[index], wanted))
+        }
+        _ => live == wanted || (live.is_null() && wanted == ""),
+    }
+}
+
 /// An `object` is `kind/name`. A `kind` is anything kubectl takes: `Deployment`, `pods`, `pvc`, `stacks.stackgate.dev`.
 impl Cluster {
     #[track_caller]
