@@ -43,13 +43,12 @@ bench:
 	cargo bench --workspace --locked --bench stackgate -- $(PARTS)
 
 # Needs cargo-fuzz. All of Stackgate is safe Rust, so it runs without a sanitizer, and so on stable.
-FUZZ_TARGETS ?= review template files
+FUZZ_TARGETS ?= review template files import resources
 FUZZ_SECONDS ?= 300
 fuzz:
 	cp Cargo.lock fuzz/
 	for name in $(FUZZ_TARGETS); do \
-	  corpus="$(TARGET)/corpus/$$name" && mkdir -p "$$corpus" && cp examples/*.yaml "$$corpus" && \
-	  { [ $$name != template ] || split --lines=1 tests/cluster/helm.txt "$$corpus/helm-"; } && \
+	  corpus="$(TARGET)/corpus/$$name" && scripts/seed-corpus $$name "$$corpus" && \
 	  cargo fuzz run --sanitizer none --target-dir "$(TARGET)" $$name "$$corpus" -- \
 	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=512 || exit; \
 	done
