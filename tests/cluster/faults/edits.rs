@@ -8,25 +8,28 @@ use stackgate_harness::Cluster;
 
 use super::{
     ledger::{FOREIGN, Ledger},
+    resources::{self, KIT},
     runs::FAILING_VERSION,
 };
 use crate::fixtures::{merged, object, yaml};
 
 /// Each Stack with its policy. The last two only use their namespace, which has foreign objects in it.
-const STACKS: [(&str, &str); 4] = [("kept", "Retain"), ("erased", "Delete"), ("guest", "Retain"), ("lodger", "Delete")];
+pub const STACKS: [(&str, &str); 4] =
+    [("kept", "Retain"), ("erased", "Delete"), ("guest", "Retain"), ("lodger", "Delete")];
 /// Each Component with its Template. Foreign objects have the names that `clash` needs.
-const COMPONENTS: [(&str, &str); 9] = [
+const COMPONENTS: [(&str, &str); 10] = [
     ("db", "database"),
     ("vault", "host"),
     ("app", "app"),
     ("web", "web"),
+    (KIT, KIT),
     ("store", "store"),
     ("agent", "agent"),
     ("task", "task"),
     ("cron", "cron"),
     ("clash", "web"),
 ];
-const TEMPLATES: [&str; 9] = ["database", "host", "app", "web", "store", "agent", "task", "cron", "chart"];
+const TEMPLATES: [&str; 10] = ["database", "host", "app", "web", KIT, "store", "agent", "task", "cron", "chart"];
 const RELEASES: [&str; 3] = ["r0", "r1", "r2"];
 const DIGESTS: [&str; 2] = ["d0", "d1"];
 /// Where the HelmReleases are, and the sources that they and the pods read.
@@ -74,8 +77,8 @@ impl Editor {
         for (place, (name, _)) in STACKS.into_iter().enumerate() {
             self.stack(place);
             self.namespaces[place].wait_for(&format!("namespace/{name}"));
-            // The other kinds of workload start in two of the Stacks, and edits bring them to the rest.
-            let count = if ["erased", "guest"].contains(&name) { 8 } else { 4 };
+            // Resources and the other kinds of workload start in two of the Stacks, and edits bring them to the rest.
+            let count = if ["erased", "guest"].contains(&name) { 9 } else { 4 };
             COMPONENTS[..count].iter().for_each(|component| self.component(place, *component));
         }
         self.source(ledger);
@@ -86,7 +89,7 @@ impl Editor {
             self.digest(name);
         }
         self.monitor(HOME);
-        assert_eq!(self.accepted, 45, "all of that should have been admitted");
+        assert_eq!(self.accepted, 48, "all of that should have been admitted");
         self.accepted = 0;
     }
 
@@ -208,6 +211,7 @@ impl Editor {
                     "hooks": [hook("migrate", "BeforeRollout"), hook("smoke", "AfterRollout")],
                 })
             }
+            KIT => resources::template(&mut self.rng, &mut container),
             "store" => {
                 let data = json!({"name": "data", "size": "1Gi", "mountPath": "/data"});
                 let keys = json!([{"name": "admin", "env": "PASSWORD"}]);
@@ -242,6 +246,9 @@ impl Editor {
             spec["replicas"] = json!(self.pick([None, Some(0), Some(1), Some(2)]));
             spec["config"] = json!({"greeting": self.pick([None, Some("hi"), Some("yes")])});
             spec["dependsOn"] = json!(self.pick([None, None, Some(["app"]), Some(["vault"])]));
+        }
+        if template == KIT {
+            spec["variables"] = resources::variables(&mut self.rng);
         }
         if template == "store" {
             spec["replicas"] = self.pick([1, 2]).into();
@@ -297,7 +304,7 @@ impl Editor {
     /// Deletes or changes a child behind Stackgate's back.
     fn drift(&mut self, place: usize, component: &str, release: &str) {
         let component = if component == "clash" { "web" } else { component };
-        match self.rng.u8(..13) {
+        match self.rng.u8(..17) {
             0 => self.delete(place, &format!("deployment/{component}")),
             1 => self.delete(place, &format!("service/{component}")),
             2 => self.delete(place, "configmap/web-config"),
@@ -313,6 +320,9 @@ impl Editor {
                 let rerun = format!("metadata: {{annotations: {{stackgate.dev/rerun: r{}}}}}", self.rng.u64(..));
                 self.patch(place, component, &rerun);
             }
+            12..14 => self.delete(place, "configmap/kit-seed"),
+            14 => self.patch(place, "configmap/kit-shard-a", "data: {seed: drifted}"),
+            15 => self.delete(place, "networkpolicy/kit-policy"),
             _ => self.patch(place, &format!("component/{component}"), "metadata: {labels: null}"),
         }
     }
@@ -351,9 +361,14 @@ impl Editor {
     }
 
     fn note(&mut self, place: usize, what: &str, result: anyhow::Result<Value>) -> Option<Value> {
-        let refusal = result.as_ref().err().map(|error| format!(": {:.200}", error.to_string())).unwrap_or_default();
-        println!("  in {}: {what}{refusal}", STACKS[place].0);
         self.accepted += u64::from(result.is_ok());
-        result.ok()
+        note(&self.namespaces[place], what, result)
     }
+}
+
+/// Writes an edit into the journal, which is shown if the test fails.
+pub fn note(ns: &Cluster, what: &str, result: anyhow::Result<Value>) -> Option<Value> {
+    let refusal = result.as_ref().err().map(|error| format!(": {:.200}", error.to_string())).unwrap_or_default();
+    println!("  in {ns}: {what}{refusal}");
+    result.ok()
 }

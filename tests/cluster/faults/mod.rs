@@ -3,11 +3,14 @@
 //! A run is rounds of faults. After each round the faults end, and the cluster must come to rest as a fresh plan
 //! says. What must never happen, even for a moment, is checked throughout. `docs/testing.md` has the settings.
 
+mod adoption;
 mod edits;
 mod ledger;
 mod neighbours;
 mod outages;
+mod resources;
 mod rest;
+mod rollouts;
 mod runs;
 
 use std::{
@@ -20,7 +23,9 @@ use std::{
 use fastrand::Rng;
 use stackgate_harness::{HelmController, Injected};
 
-use self::{edits::Editor, ledger::Ledger, neighbours::Neighbours, outages::Outage};
+use self::{
+    adoption::Adoptions, edits::Editor, ledger::Ledger, neighbours::Neighbours, outages::Outage, rollouts::Rollouts,
+};
 use crate::{neighbours::Mutator, setup};
 
 const ROUND: u64 = 100;
@@ -28,6 +33,8 @@ const ROUND: u64 = 100;
 const LOOK_EVERY: usize = 5;
 /// A neighbour acts after so many faults.
 const NEIGHBOUR_EVERY: usize = 3;
+/// With so many faults, the Template with a rollout and the adopted application each get one edit.
+const ROLLOUT_AND_ADOPTION_EVERY: usize = 6;
 /// The least time between two faults, so that each meets some work.
 const PACE: Duration = Duration::from_millis(100);
 
@@ -52,16 +59,19 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     let mut editor = Editor::new(&cluster, rng.fork());
     let jobs = cluster.record("batch", "v1", "Job");
     editor.furnish(&mut ledger);
+    let mut rollouts = Rollouts::start(cluster.namespace("fleet"), rng.fork());
+    let mut adoptions = Adoptions::start(cluster.namespace("legacy"), rng.fork());
     let _flux = HelmController::start(editor.home());
     let mut neighbours = Neighbours::new(&cluster, rng.fork());
     // It changes something in every write, and adds to the pods what the plan does not have.
     let _mutator = Mutator::start(editor.home(), |deployment| {
         deployment["spec"]["template"]["metadata"]["labels"]["injected"] = "true".into();
     });
-    rest::wait(&cluster, &mut ledger);
+    rest::wait(&cluster, &mut ledger, || rollouts.check());
     ledger.check(&cluster);
-    // Each Stack has two claims, a hostPath volume, a key and a key's copy. Two also have a StatefulSet's claims and key.
-    assert!((24..=26).contains(&ledger.guarded()), "{} volumes and keys are watched over", ledger.guarded());
+    // Each Stack has two claims, a hostPath volume, a key and a key's copy. Two also have a retained resource,
+    // and a StatefulSet's claims and key.
+    assert!((26..=28).contains(&ledger.guarded()), "{} volumes and keys are watched over", ledger.guarded());
 
     let (started, mut felt) = (Instant::now(), 0);
     for (round, done) in (0..faults).step_by(ROUND.try_into().unwrap()).enumerate() {
@@ -71,7 +81,15 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
         for (index, outage) in Outage::deal(&mut rng, count, round % 2 == 0).into_iter().enumerate() {
             println!("{:.1?} {outage:?}", started.elapsed());
             let due = Instant::now() + PACE;
-            injected.extend(outage.cause(&cluster, || editor.edit(&mut ledger)));
+            let edit = || {
+                editor.edit(&mut ledger);
+                match index % ROLLOUT_AND_ADOPTION_EVERY {
+                    1 => rollouts.edit(),
+                    4 => adoptions.edit(),
+                    _ => {}
+                }
+            };
+            injected.extend(outage.cause(&cluster, edit));
             if index % NEIGHBOUR_EVERY == 0 {
                 neighbours.act(&mut ledger);
             }
@@ -84,7 +102,16 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
         cluster.proxy().heal();
         felt += injected.iter().map(Injected::hits).sum::<usize>();
         let healed = Instant::now();
-        let compared = rest::wait(&cluster, &mut ledger);
+        rollouts.unpause();
+        let mut adopted = 0;
+        let compared = rest::wait(&cluster, &mut ledger, || {
+            adopted = adoptions.check()?;
+            rollouts.check()
+        });
+        let (good, bad) = rollouts.check_history();
+        announce(&format!(
+            "{adopted} applications were adopted; the canary has had {good} good and {bad} bad versions"
+        ));
         runs::check_no_pod_passed_a_failed_hook(&cluster);
         let successes = runs::check_none_ran_again(&jobs.states());
         assert!(successes > 0, "no Job has run");
@@ -99,7 +126,7 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     }
 
     editor.delete_everything(&mut ledger);
-    rest::wait(&cluster, &mut ledger);
+    rest::wait(&cluster, &mut ledger, || Ok(()));
     assert!(!cluster.stackgate.logs().contains("panicked"), "Stackgate has panicked");
     assert!(felt > 0 && editor.accepted > faults / 3, "too little has happened to prove anything");
 }

@@ -23,12 +23,14 @@ use stackgate_model::{
 };
 
 use super::{
+    edits::STACKS,
     ledger::{FOREIGN, Ledger},
+    resources::{self, KIT},
     runs::FAILING_VERSION,
 };
 
-/// Waits until all is as it should be, and gives how many children were compared with their plan.
-pub fn wait(cluster: &Environment, ledger: &mut Ledger) -> usize {
+/// Waits until all is as it should be and `also` holds, and returns how many children were compared with their plan.
+pub fn wait(cluster: &Environment, ledger: &mut Ledger, mut also: impl FnMut() -> Result<()>) -> usize {
     eventually_ok("the cluster to equal a fresh plan", || {
         // Each look is costly, and takes from what it waits for.
         let writes = ["PATCH", "DELETE"]
@@ -37,7 +39,14 @@ pub fn wait(cluster: &Environment, ledger: &mut Ledger) -> usize {
         cluster.stackgate.process().assert_running();
         ledger.check(cluster);
         ledger.check_foreign(cluster);
-        let compared = Reading::take(cluster).check();
+        let mut look = || {
+            also()?;
+            for (namespace, _) in STACKS {
+                resources::check(&cluster.within(namespace))?;
+            }
+            Reading::take(cluster).check()
+        };
+        let compared = look();
         let writes: usize = writes.iter().inspect(|counter| counter.lift()).map(Injected::hits).sum();
         ensure!(compared.is_err() || writes == 0, "Stackgate still writes: {writes} times during this look");
         compared
@@ -97,6 +106,8 @@ impl Reading {
         let changes = MetadataChanges::of(&cached, observed);
         ensure!(changes.is_empty(), "it lacks {changes:?}");
         match &cached {
+            // The resources and the rollout have checks of their own, which do not rest on the model.
+            CachedObject::Component(component) if [KIT, "site"].contains(&component.spec.template.as_str()) => {}
             CachedObject::Component(component) => return self.check_component(component),
             CachedObject::HelmRelease(release) => return self.check_release(release),
             CachedObject::Stack(stack) => self.check_stack(stack)?,
@@ -260,7 +271,7 @@ impl Reading {
 
 /// Whether it is a retained volume or a key.
 fn is_data(id: &Id) -> bool {
-    id.name.ends_with("data") || id.name.ends_with("admin") || id.name.starts_with("data-store-")
+    ["data", "admin", "rows"].iter().any(|suffix| id.name.ends_with(suffix)) || id.name.starts_with("data-store-")
 }
 
 /// Checks an object's whole status.
