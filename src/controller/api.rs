@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use k8s_openapi::{
+    api::{apps::v1::ReplicaSet, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::{APIResourceList, OwnerReference},
+};
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy},
@@ -21,8 +24,6 @@ use stackgate_model::{
     labels,
     observed::LiveChild,
 };
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use stackgate_webhook::discovery::Discovery;
 
 use super::throttle::{Throttle, Verb};
@@ -293,8 +294,13 @@ impl Api {
     /// Deletes a ReplicaSet of a Deployment that no longer exists.
     pub async fn delete_replica_set(&self, deployment: &Id, name: &str) -> Result<(), Error> {
         // The cache may lack a Deployment that has just been created, or that has just lost Stackgate's label.
-        if self.get::<IgnoredAny>(deployment).await?.is_some() {
-            return Err(Error::Stale(deployment.clone()));
+        if let Some(live) = self.get::<PartialObjectMeta>(deployment).await? {
+            let owners = self.replica_set(&deployment.namespace, name).await?.and_then(|meta| meta.owner_references);
+            let is_of_another = |owner: &OwnerReference| live.metadata.uid.as_ref() != Some(&owner.uid);
+            // The live Deployment adopts a ReplicaSet that has no owner.
+            if !owners.is_some_and(|owners| owners.iter().all(is_of_another)) {
+                return Err(Error::Stale(deployment.clone()));
+            }
         }
         let id = replica_set(&deployment.namespace, name);
         match self.send("delete", &id, id.requests().delete(name, &DeleteParams::background())).await {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, runtime::events::EventType};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -115,7 +116,7 @@ struct Pass<'a> {
 /// The inputs of a decision that the cache does not hold. See [`Inputs`] for the fields.
 struct Observation<'a> {
     digests: Digests<'a>,
-    replica_sets: BTreeMap<String, bool>,
+    replica_sets: BTreeMap<String, Option<OwnerReference>>,
     exits: BTreeMap<Id, Option<String>>,
     located: BTreeMap<Identity, Located>,
 }
@@ -142,7 +143,7 @@ impl<'a> Pass<'a> {
             }
             for name in reads.replica_sets {
                 let found = context.api.replica_set(namespace, &name).await?;
-                replica_sets.extend(found.map(|meta| (name, meta.owner_references.is_some())));
+                replica_sets.extend(found.map(|meta| (name, meta.owner_references.into_iter().flatten().next())));
             }
             Ok(())
         };

@@ -118,7 +118,9 @@ async fn confirm_stack(context: &Context, stack: &Stack) -> Result<(), Error> {
     let id = Kind::Stack.id_of(stack);
     let live = context.api.get::<PartialObjectMeta>(&id).await?.map(|live| live.metadata);
     let held = |live: &ObjectMeta| live.finalizers.iter().flatten().any(|name| name == labels::STACK_FINALIZER);
-    live.filter(|live| edition(live) == edition(&stack.metadata) && held(live)).map(drop).ok_or(Error::Stale(id))
+    live.filter(|live| uid_and_generation(live) == uid_and_generation(&stack.metadata) && held(live))
+        .map(drop)
+        .ok_or(Error::Stale(id))
 }
 
 /// Fails with `Stale` unless the API server's Components and namespace match the cached ones. A Component may have been
@@ -127,8 +129,8 @@ async fn confirm_contents(context: &Context, stack: &Stack) -> Result<(), Error>
     let (observed, id) = (context.observed(), Kind::Namespace.named(stack.name()));
     let live = context.api.list(Kind::Component, stack.name()).await?;
     let cached = observed.components(&Query::In(Kind::Component, stack.name().into()));
-    let same_components = live.iter().map(edition).collect::<BTreeSet<_>>()
-        == cached.iter().map(|component| edition(&component.metadata)).collect();
+    let same_components = live.iter().map(uid_and_generation).collect::<BTreeSet<_>>()
+        == cached.iter().map(|component| uid_and_generation(&component.metadata)).collect();
     let live = context.api.get::<PartialObjectMeta>(&id).await?;
     let owner = live.and_then(|live| live.metadata.annotations?.remove(labels::STACK));
     let same_owner = owner.as_deref() == observed.namespace(stack.name()).as_deref().and_then(|cached| cached.owner());
@@ -137,6 +139,6 @@ async fn confirm_contents(context: &Context, stack: &Stack) -> Result<(), Error>
 
 /// Returns the UID and generation, which change when an object is recreated, its spec is edited, or its deletion
 /// begins.
-fn edition(metadata: &ObjectMeta) -> (Option<&str>, Option<i64>) {
+fn uid_and_generation(metadata: &ObjectMeta) -> (Option<&str>, Option<i64>) {
     (metadata.uid.as_deref(), metadata.generation)
 }

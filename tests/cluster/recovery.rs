@@ -1,4 +1,4 @@
-//! A restored etcd, and a hash key that is deleted or changed.
+//! A restored etcd, a garbage collector that has missed a deletion, and a hash key that is deleted or changed.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -172,4 +172,49 @@ fn a_new_process_waits_while_the_hash_key_is_empty_and_takes_the_one_that_is_res
     let restored = system.patch(HASH_KEY, &json!({"stringData": {"key": "from a backup"}}));
     start_reader(&cluster.namespace("key"));
     assert_eq!(system.get(HASH_KEY)["data"], restored["data"]);
+}
+
+/// When the garbage collector lists again, a Deployment that has been replaced looks to it like one that was updated. So
+/// it never learns that the old one is gone, and leaves that one's ReplicaSet running.
+#[test]
+fn the_pods_of_a_deployment_that_the_garbage_collector_has_missed_are_stopped() {
+    let cluster = setup().start();
+    let ns = cluster.namespace("missed");
+    let web = Web::applied(&ns, "{}");
+    let old_uids = ["live", "frozen", "control"].map(|name| {
+        web.run(&ns, name, "{}");
+        ns.get(&format!("deployment/{name}"))["metadata"]["uid"].take()
+    });
+    let [old_live, old_frozen, _] = &old_uids;
+    let freeze = |name: &str| {
+        ns.kubectl(&["annotate", &format!("component/{name}"), "stackgate.dev/skip=true"]);
+        ns.wait_condition(&format!("component/{name}"), "Skipped", true, "Skipped");
+    };
+    freeze("control");
+
+    cluster.hidden_from_controllers(|| {
+        ns.delete("deployment/control");
+        for (name, old) in [("deployment/live", old_live), ("deployment/frozen", old_frozen)] {
+            ns.delete(name);
+            ns.wait_until(name, |deployment| deployment["metadata"]["uid"] != *old);
+        }
+        freeze("frozen");
+    });
+    let owners = |component: &str| -> Vec<Value> {
+        let sets = ns.list("replicaset", &format!("stackgate.dev/component={component}"));
+        sets.iter().map(|set| set["metadata"]["ownerReferences"][0]["uid"].clone()).collect()
+    };
+    // The Deployment that stays deleted shows when the garbage collector has caught up.
+    eventually("the garbage collector", || owners("control"), Vec::is_empty);
+    eventually(
+        "a live Component's old pods to go",
+        || owners("live"),
+        |now| !now.is_empty() && !now.contains(old_live),
+    );
+    ns.wait_ready("component/live");
+
+    assert!(owners("frozen").contains(old_frozen), "this version of Kubernetes no longer misses the Deployment");
+    ns.delete("component/frozen");
+    ns.wait_gone("component/frozen");
+    assert_eq!(ns.names("pod", "stackgate.dev/component=frozen"), [""; 0]);
 }

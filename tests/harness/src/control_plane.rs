@@ -5,6 +5,7 @@ use std::{fs, ops::Deref, path::PathBuf, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
@@ -104,6 +105,17 @@ impl ControlPlane {
             process.assert_running();
             self.find("serviceaccount/default").ok_or_else(|| tail(process.logs().lines()))
         });
+    }
+
+    /// Freezes the controller-manager while the API server restarts and `work` runs. Its watches then cannot resume, so
+    /// it lists everything again and never sees what has happened in between.
+    pub fn hidden_from_controllers(&self, work: impl FnOnce()) {
+        let controllers = self.controllers.lock();
+        let controllers = controllers.as_ref().expect("a controller-manager");
+        controllers.signal(Signal::STOP);
+        self.restart_api_server();
+        work();
+        controllers.signal(Signal::CONT);
     }
 
     /// Kills the API server. Its data stays.

@@ -112,14 +112,34 @@ pub(crate) fn taken_over(component: &Id, observed: &dyn Observed) -> bool {
     })
 }
 
-/// The ReplicaSets that still run pods of a Component that has no workload.
+/// Returns the ReplicaSet of each running pod of the Component.
+fn replica_set_of_each_pod(component: &Id, observed: &dyn Observed) -> Vec<String> {
+    let pods = observed.pods(&Query::Pods(component.clone()));
+    let running = pods.iter().filter(|(_, pod)| !pod.terminating && pod.workload_kind() == Some(Kind::Deployment));
+    running.filter_map(|(_, pod)| Some(pod.ours.as_ref()?.replica_set.clone())).collect()
+}
+
+/// Returns the ReplicaSets that still run pods of a Component that has no workload.
 pub(crate) fn replica_sets_left(component: &Id, observed: &dyn Observed) -> BTreeSet<String> {
     if observed.workload(component).is_some() {
         return BTreeSet::new();
     }
-    let pods = observed.pods(&Query::Pods(component.clone()));
-    let running = pods.iter().filter(|(_, pod)| !pod.terminating && pod.workload_kind() == Some(Kind::Deployment));
-    running.filter_map(|(_, pod)| Some(pod.ours.as_ref()?.replica_set.clone())).collect()
+    replica_set_of_each_pod(component, observed).into_iter().collect()
+}
+
+/// Returns the ReplicaSets of the Component's pods, if there are more pods than its Deployment has rolled out. One of
+/// them may then belong to an earlier Deployment that the garbage collector has missed.
+pub(crate) fn replica_sets_in_doubt(component: &Id, observed: &dyn Observed) -> BTreeSet<String> {
+    let Some(deployment) = observed.workload(component) else { return BTreeSet::new() };
+    let Some(live) = deployment.workload() else { return BTreeSet::new() };
+    if deployment.id.kind != Kind::Deployment || !live.complete() {
+        return BTreeSet::new();
+    }
+    let of_each_pod = replica_set_of_each_pod(component, observed);
+    if of_each_pod.len() <= usize::try_from(live.total).unwrap_or_default() {
+        return BTreeSet::new();
+    }
+    of_each_pod.into_iter().collect()
 }
 
 /// Returns the next step in deleting a Component. The pods go first, so that they keep their Service

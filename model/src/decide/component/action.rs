@@ -38,7 +38,7 @@ pub enum Action {
         patch: Value,
     },
     Delete(Arc<LiveChild>),
-    /// Deletes a ReplicaSet that has outlived this Deployment.
+    /// Deletes a ReplicaSet that has outlived its Deployment, which had this name.
     DeleteReplicaSet {
         deployment: Id,
         name: String,

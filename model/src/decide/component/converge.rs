@@ -28,7 +28,7 @@ pub(super) struct Convergence {
     /// The actions that can be decided now.
     pub actions: Vec<Action>,
     /// What the plan waits for, if the workload has not been updated to it yet.
-    pub held: Option<Health>,
+    pub blocked: Option<Health>,
     /// What is left to do although the workload is up to date.
     pub unfinished: Option<Health>,
     /// Whether an `AfterRollout` hook waits for the pods to roll out.
@@ -56,13 +56,13 @@ pub(super) fn to_plan(pass: &Pass<'_>) -> Convergence {
         return convergence;
     }
     if let Some(waiting) = pass.workload_obstacle() {
-        return Convergence { held: Some(waiting), ..convergence };
+        return Convergence { blocked: Some(waiting), ..convergence };
     }
     if let Some((hook, state)) = before {
         let (actions, health) = pass.run_hook(hook, state);
-        return Convergence { actions, held: Some(health), ..Convergence::default() };
+        return Convergence { actions, blocked: Some(health), ..Convergence::default() };
     }
-    if convergence.held.is_some() {
+    if convergence.blocked.is_some() {
         return convergence;
     }
 
@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
         for child in self.plan.children.iter().filter(|child| self.resolved.observed.serves(child.id.kind)) {
             if child.role == ChildRole::Key && self.may_have_unseen_data() {
                 let waiting = "its keys wait until Stackgate can see whether retained resources exist";
-                convergence.held = Some(Reason::WaitingForDependency.reconciling(waiting));
+                convergence.blocked = Some(Reason::WaitingForDependency.reconciling(waiting));
                 break;
             }
             let mut steps = self.steps(child);
@@ -120,8 +120,8 @@ impl<'a> Pass<'a> {
                 || (awaits_resources && child.role == ChildRole::Workload)
                 || self.plan.awaited_by_pods.as_ref().is_some_and(|awaited| awaited.holds(child));
             if !is_held && changes_pods && steps.iter().any(Action::is_change) {
-                convergence.held = convergence.held.or_else(|| self.roll_after());
-                is_held = convergence.held.is_some();
+                convergence.blocked = convergence.blocked.or_else(|| self.roll_after());
+                is_held = convergence.blocked.is_some();
             }
             if is_held && child.role == ChildRole::Workload {
                 steps = pods::resize_held(self);

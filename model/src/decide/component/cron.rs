@@ -30,7 +30,7 @@ pub(super) fn steps(manifest: &Manifest, live: &LiveChild, resolved: &ResolvedCo
     let attempt = &template["metadata"]["annotations"][labels::ATTEMPT];
     for run in active.iter().filter(|run| !run.terminating) {
         let is_outdated = run.job().is_some_and(|status| !status.attempt.is_empty() && *attempt != status.attempt);
-        let is_scheduled = crate::workload::behind(&live.id.name, "Job", &run.id.name).is_some();
+        let is_scheduled = crate::workload::kind_from_owner(&live.id.name, "Job", &run.id.name).is_some();
         if is_outdated && is_scheduled && !has_begun(run, &resolved.id, observed) {
             return vec![Action::Delete(run.clone())];
         }

@@ -23,12 +23,13 @@ use std::{
 pub use action::{Action, KeyValue, Purpose};
 use converge::{Convergence, Pass};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 pub(crate) use runs::{
     RunState, describe_failure, has_begun, last_success, runs_for_going_back, runs_for_retry, state as run_state,
 };
 
 use super::{
-    children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_left},
+    children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_in_doubt, replica_sets_left},
     readiness, reload,
 };
 pub use crate::inventory::Identity;
@@ -74,8 +75,8 @@ pub enum Located {
 /// What the controller knows besides the cache.
 pub struct Inputs<'a> {
     pub digests: Digests<'a>,
-    /// For each ReplicaSet of [`Reads`] that exists: whether it has an owner.
-    pub replica_sets: BTreeMap<String, bool>,
+    /// For each ReplicaSet of [`Reads`] that exists: its owner, if it has one.
+    pub replica_sets: BTreeMap<String, Option<OwnerReference>>,
     /// Whether the cluster is known to rewrite this manifest into this object, so that an apply would change nothing.
     pub is_rewritten: &'a (dyn Fn(&Manifest, &LiveChild) -> bool + Sync),
     /// For each failed Job of [`Reads`]: how its last pod ended, if that pod still exists.
@@ -173,8 +174,9 @@ pub fn reads(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>)
     for resource in plan.resources.iter().filter(|resource| plan.is_read_by_pods(&resource.id)) {
         reads.fresh.extend(resource.id.kind.built_in().map(|kind| Id { kind, ..resource.id.clone() }));
     }
+    reads.replica_sets = replica_sets_in_doubt(&resolved.id, observed);
     if plan.single_writer {
-        reads.replica_sets = replica_sets_left(&resolved.id, observed);
+        reads.replica_sets.extend(replica_sets_left(&resolved.id, observed));
     }
     reads
 }
@@ -202,7 +204,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
     }
 
     let only = |actions| Convergence { actions: progress.pending(actions), ..Convergence::default() };
-    let Convergence { mut actions, held, unfinished, has_hook_to_come } = match (planned, &progress.failure) {
+    let Convergence { mut actions, blocked, unfinished, has_hook_to_come } = match (planned, &progress.failure) {
         (Ok(plan), None) => converge::to_plan(&Pass::new(resolved, plan, inputs)),
         (Ok(_), Some(Failure::Transient(_))) => only(pods::resize_only(resolved)),
         // New pods could not start without a lost key, and the running ones may hold its last copy. So
@@ -224,7 +226,7 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
         skipped: resolved.skipped(),
         after: None,
     };
-    report.health = match (planned, &progress.failure, actions.first(), held) {
+    report.health = match (planned, &progress.failure, actions.first(), blocked) {
         (Err(problems), ..) => {
             report.after = problems.refuses().then_some(LOOK_AGAIN);
             readiness::unplanned_with_children(resolved, problems)

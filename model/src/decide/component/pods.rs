@@ -65,7 +65,7 @@ fn make_way(pass: &Pass<'_>, child: &Child) -> Way {
         return Way::Blocked(earlier.into_iter().map(Action::Delete).collect());
     }
     if pass.plan.single_writer && has_other_writers(pass) {
-        let left_behind = pass.inputs.replica_sets.iter().filter(|(_, has_owner)| **has_owner);
+        let left_behind = pass.inputs.replica_sets.iter().filter(|(_, owner)| owner.is_some());
         let deletions = left_behind.map(|(name, _)| Action::delete_replica_set(&resolved.id, name.clone()));
         return Way::Blocked(deletions.collect());
     }
@@ -77,8 +77,9 @@ fn make_way(pass: &Pass<'_>, child: &Child) -> Way {
 fn has_other_writers(pass: &Pass<'_>) -> bool {
     let pods = pass.resolved.observed.pods(&Query::Pods(pass.resolved.id.clone()));
     pods.iter().any(|(_, pod)| {
-        let has_owner = pod.ours.as_ref().and_then(|ours| pass.inputs.replica_sets.get(&ours.replica_set));
-        !pod.finished && pod.workload_kind().is_some() && (pod.terminating || has_owner != Some(&false))
+        let owner = pod.ours.as_ref().and_then(|ours| pass.inputs.replica_sets.get(&ours.replica_set));
+        let is_orphaned = owner == Some(&None);
+        !pod.finished && pod.workload_kind().is_some() && (pod.terminating || !is_orphaned)
     })
 }
 
@@ -99,6 +100,7 @@ fn update(pass: &Pass<'_>, child: &Child, existing: &Arc<LiveChild>) -> Vec<Acti
         steps = cron::steps(&manifest, existing, pass.resolved);
     } else {
         steps.extend(replace_stuck_pod(pass.resolved, live));
+        steps.extend(delete_missed_replica_sets(pass, existing));
     }
     let desired = DesiredReplicas::of(pass.resolved, Some(pass.plan));
     if let Some(resize) = resize(existing, desired) {
@@ -107,6 +109,19 @@ fn update(pass: &Pass<'_>, child: &Child, existing: &Arc<LiveChild>) -> Vec<Acti
         steps.insert(if shrinks { 0 } else { steps.len() }, resize);
     }
     steps
+}
+
+/// Kubernetes' garbage collector misses a Deployment that is deleted and created again while its watch is down. The old
+/// Deployment's pods would then stay behind the Service for good, on their old version.
+fn delete_missed_replica_sets(pass: &Pass<'_>, deployment: &LiveChild) -> Vec<Action> {
+    let mut deletions = Vec::new();
+    for (name, owner) in &pass.inputs.replica_sets {
+        let Some(owner) = owner else { continue };
+        if owner.kind == Kind::Deployment.name() && *owner.name == *deployment.id.name && owner.uid != deployment.uid {
+            deletions.push(Action::delete_replica_set(&pass.resolved.id, name.clone()));
+        }
+    }
+    deletions
 }
 
 /// A StatefulSet waits for ever for a pod that never becomes Ready, even after the edit that mends it. So such a pod is
