@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use stackgate_harness::{Fault, Requests, unique};
+use stackgate_harness::{ClusterOnly, Fault, Requests, unique};
 
 use crate::{
     fixtures::{Web, merged, object, yaml},
@@ -185,7 +185,12 @@ fn a_name_that_is_taken_is_refused() {
     let ns = shared().namespace("taken");
     let web = Web::applied(&ns, "{config: {secret: true}, keys: [{name: api-token}, {name: token}]}");
     ns.kubectl(&["create", "secret", "generic", "web-env"]);
-    ns.rejects(&web.component("web", "{}"), "metadata.name", r#"Secret "web-env", which exists and is someone else's"#);
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &web.component("web", "{}"),
+        "metadata.name",
+        r#"Secret "web-env", which exists and is someone else's"#,
+    );
     ns.accepts(&web.component("shop", "{}"));
     ns.rejects(&web.component("shop-api", "{}"), "metadata.name", r#"to Component "shop""#);
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use stackgate_harness::{Cluster, Output, unique};
+use walkdir::WalkDir;
 
 use crate::{STACKGATE, private, shared};
 
@@ -296,4 +297,22 @@ fn both_admit_every_example() {
         compared += 1;
     }
     assert!(compared > 0, "no example holds an object of ours: {examples:?}");
+}
+
+/// The tests' other refusals are compared with `check` by `rejects`. This keeps the exceptions to that in plain view.
+#[test]
+fn the_manual_counts_every_refusal_that_check_is_not_held_to() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster");
+    let mut sources = String::new();
+    for entry in WalkDir::new(folder) {
+        let path = entry.unwrap().into_path();
+        if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with(file!()) {
+            sources += &fs::read_to_string(path).unwrap();
+        }
+    }
+    let manual = include_str!("../../docs/testing.md");
+    for call in ["ClusterOnly::Impact", "ClusterOnly::LiveObject", "ClusterOnly::Rights", ".denied("] {
+        let row = format!("| `{call}` | {} |", sources.matches(call).count());
+        assert!(manual.contains(&row), "docs/testing.md should have a row that begins {row}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Ordinary sequences that must not cost a key or a volume.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Sandbox, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Sandbox, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, relaxed, revisions},
@@ -135,7 +135,7 @@ fn a_size_that_the_storage_cannot_give_is_taken_back_by_an_edit_or_by_hand() {
     for size in ["10Gi", "20Ti", "20Gi", "30Ti"] {
         resize(size);
     }
-    ns.rejects(&sized("10Gi"), "spec.storage.data.size", "use more than 10Gi");
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &sized("10Gi"), "spec.storage.data.size", "use more than 10Gi");
 
     ns.patch("pvc/db-data", &json!({"spec": {"resources": {"requests": {"storage": "30Gi"}}}}));
     let rolled = merged(sized("30Ti").parse().unwrap(), "spec: {version: '1.28'}").to_string();

@@ -1,7 +1,7 @@
 //! `dependsOn`, and variables of type `component`.
 
 use serde_json::json;
-use stackgate_harness::{Cluster, PodStep};
+use stackgate_harness::{Cluster, ClusterOnly, PodStep};
 
 use crate::{
     fixtures::Web,
@@ -126,6 +126,6 @@ fn an_edit_that_would_break_a_dependent_is_refused() {
     app.run(&ns, "app", "{variables: {db: main}}");
 
     let breaks = format!("would break {ns}/app: spec.variables.db: ");
-    ns.rejects(&second.component("main", "{}"), "spec", &breaks);
+    ns.rejects_in_cluster(ClusterOnly::Impact, &second.component("main", "{}"), "spec", &breaks);
     assert!(ns.apply(&first.template("{keys: []}"), &[]).stderr.contains(&breaks));
 }

@@ -1,7 +1,7 @@
 //! A Template edit is planned against every live Component, and a Template in use waits for them.
 
 use serde_json::json;
-use stackgate_harness::{Cluster, Fault, Requests, condition, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Fault, Requests, condition, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, revisions},
@@ -27,7 +27,12 @@ fn a_breaking_edit_is_refused_with_the_first_ten_components_and_a_count() {
     ns.wait_until(&format!("template/{}", web.name), |template| template["status"]["components"] == 13);
 
     let tighter = web.template("{variables: {workers: {maximum: 8}}}");
-    let denial = ns.rejects(&tighter, "spec", "would break 12 Components (the first 10 are named, and 2 more are not)");
+    let denial = ns.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &tighter,
+        "spec",
+        "would break 12 Components (the first 10 are named, and 2 more are not)",
+    );
     for index in 0..12 {
         let line = format!(
             "spec.variables.workers: would break {ns}/app-{index:02}: spec.variables.workers: 16 is above the maximum; use at most 8"
@@ -75,7 +80,12 @@ fn an_edit_that_the_cluster_would_refuse_for_some_components_names_those() {
         template["spec"]["runtime"]["pod"]["containers"][0]["resources"]["limits"]["memory"] = limit.into();
         template.to_string()
     };
-    let denial = ns.rejects(&edit("512Mi"), "spec.variables.memory", &format!("would break {ns}/big-b"));
+    let denial = ns.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &edit("512Mi"),
+        "spec.variables.memory",
+        &format!("would break {ns}/big-b"),
+    );
     assert!(denial.contains("would break 2 Components") && !denial.contains("/small"), "{denial}");
     assert!(denial.contains("must be less than or equal to memory limit"), "{denial}");
 
@@ -108,7 +118,7 @@ fn warn_lets_a_template_and_its_components_change_in_one_commit() {
     let web = Web::applied(&ns, "{variables: {colour: {}}}");
     web.run(&ns, "web", "{variables: {colour: red}}");
     let renamed = web.template("{variables: {colour: null, color: {}}}");
-    ns.rejects(&renamed, "spec.variables.colour", &format!("would break {ns}/web"));
+    ns.rejects_in_cluster(ClusterOnly::Impact, &renamed, "spec.variables.colour", &format!("would break {ns}/web"));
 
     let warnings = ns.accepts(&relaxed(&renamed)).join("\n");
     assert!(warnings.contains(&format!("will break {ns}/web: spec.variables.colour")), "{warnings}");
@@ -144,13 +154,13 @@ fn warn_never_relaxes_immutability_storage_or_names() {
         ("{keys: [{name: admin, key: password}, {name: token}]}", "spec", "is someone else's"),
     ];
     for (edit, path, why) in edits {
-        let denial = ns.rejects(&relaxed(&web.template(edit)), path, why);
+        let denial = ns.rejects_in_cluster(ClusterOnly::Impact, &relaxed(&web.template(edit)), path, why);
         assert!(denial.contains("warn does not relax"), "{denial}");
     }
     let changed = relaxed(&web.component("db", "{variables: {database: other}}"));
-    ns.rejects(&changed, "spec.variables.database", "cannot change once it is set");
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &changed, "spec.variables.database", "cannot change once it is set");
     let shrunk = relaxed(&web.component("db", "{storage: {data: {size: 1Gi}}}"));
-    ns.rejects(&shrunk, "spec.storage.data.size", "cannot shrink");
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &shrunk, "spec.storage.data.size", "cannot shrink");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Ports, Service types, Ingresses and certificates, and what surrounds the pods.
 
 use serde_json::{Value, json};
+use stackgate_harness::ClusterOnly;
 
 use crate::{
     fixtures::{Web, revisions},
@@ -44,7 +45,12 @@ fn a_component_is_exposed_only_as_its_template_allows() {
     web.run(&ns, "web", "{serviceType: NodePort}");
     let service = ns.get("service/web");
     assert!(service["spec"]["ports"][0]["nodePort"].is_number());
-    ns.rejects(&web.template("{runtime: {expose: []}}"), "spec.runtime.expose", &format!("would break {ns}/web"));
+    ns.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &web.template("{runtime: {expose: []}}"),
+        "spec.runtime.expose",
+        &format!("would break {ns}/web"),
+    );
     web.run(&ns, "web", "{}");
     let spec = &ns.get("service/web")["spec"];
     assert_eq!([&spec["type"], &spec["ports"][0]["nodePort"]], [&json!("ClusterIP"), &Value::Null]);
@@ -129,7 +135,8 @@ fn cert_manager_may_be_absent_arrive_and_leave_without_a_restart() {
     assert_eq!(revisions(&ns, "web"), 1);
 
     ns.kubectl(&["create", "secret", "generic", "other-tls"]);
-    ns.rejects(
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
         &web.component("other", spec),
         "metadata.name",
         r#"Secret "other-tls", which exists and is someone else's"#,

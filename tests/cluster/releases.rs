@@ -1,7 +1,9 @@
 //! `release` Templates: monitors for Flux HelmReleases, and life with and without Flux.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Environment, Fault, HelmController, Requests, eventually, eventually_ok, unique};
+use stackgate_harness::{
+    Cluster, ClusterOnly, Environment, Fault, HelmController, Requests, eventually, eventually_ok, unique,
+};
 
 use crate::{
     fixtures::{merged, object, yaml},
@@ -178,7 +180,12 @@ fn a_template_is_tried_on_live_releases_and_repeats_nothing_of_their_secrets() {
     };
 
     let sharded = with("{{ .Values.shards }}").to_string();
-    let denial = ns.rejects(&sharded, "spec.monitors[0].replicas", &format!("would break {ns}/db"));
+    let denial = ns.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &sharded,
+        "spec.monitors[0].replicas",
+        &format!("would break {ns}/db"),
+    );
     assert!(
         denial.contains(r#""many" is not a count"#) && denial.contains("stackgate.dev/admission: warn"),
         "{denial}"
@@ -189,7 +196,12 @@ fn a_template_is_tried_on_live_releases_and_repeats_nothing_of_their_secrets() {
     wait_replicas(&ns, "db", 3);
 
     let telling = with("{{ fail .Values.password }}");
-    let denial = ns.rejects(&telling.to_string(), "spec.monitors[0].replicas", "the cause is not shown");
+    let denial = ns.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &telling.to_string(),
+        "spec.monitors[0].replicas",
+        "the cause is not shown",
+    );
     let warnings = ns
         .accepts(&merged(telling, "{metadata: {annotations: {stackgate.dev/admission: warn}}}").to_string())
         .join("\n");

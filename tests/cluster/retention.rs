@@ -1,7 +1,7 @@
 //! What outlives a Component, and how it is found again.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, PodStep, unique};
+use stackgate_harness::{Cluster, ClusterOnly, PodStep, unique};
 
 use crate::{
     fixtures::{Web, merged, revisions, yaml},
@@ -37,7 +37,7 @@ fn a_recreated_component_finds_its_data_and_password_and_is_held_to_them() {
     ns.wait_gone("configmap/db-env");
 
     let made_with = r#"keep "orders", which PersistentVolumeClaim "db-data" was made with"#;
-    ns.rejects(&web.component("db", "{}"), "spec.variables.database", made_with);
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &web.component("db", "{}"), "spec.variables.database", made_with);
     web.run(&ns, "db", "{variables: {database: orders}}");
     assert_eq!((uid(&ns, "pvc/db-data"), password(&ns)), before);
 }
@@ -87,19 +87,25 @@ fn another_template_takes_over_retained_data_only_if_it_replaces_the_first() {
     old.run(&ns, "db", "{}");
     let before = (uid(&ns, "pvc/db-data"), password(&ns));
     let refusal = format!("holds retained data of Template {:?}", old.name);
-    ns.rejects(&new.component("db", "{}"), "spec.template", &refusal);
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &new.component("db", "{}"), "spec.template", &refusal);
     remove(&ns, "component/db");
-    ns.rejects(&new.component("db", "{}"), "spec.template", &refusal);
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &new.component("db", "{}"), "spec.template", &refusal);
 
     ns.accepts(&new.template(&format!("{{replaces: [{}]}}", old.name)));
-    ns.rejects(
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
         &new.component("db", "{variables: {database: other}}"),
         "spec.variables.database",
         "cannot change once it is set",
     );
     new.run(&ns, "db", "{}");
     assert_eq!((uid(&ns, "pvc/db-data"), password(&ns)), before);
-    ns.rejects(&old.component("db", "{}"), "spec.template", &format!("retained data of Template {:?}", new.name));
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &old.component("db", "{}"),
+        "spec.template",
+        &format!("retained data of Template {:?}", new.name),
+    );
 }
 
 #[test]
@@ -144,7 +150,8 @@ fn a_host_path_and_its_keys_outlive_the_namespace_until_an_administrator_erases_
 
     remove(&ns, &format!("namespace/{ns}"));
     ns.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns.name()}}));
-    ns.rejects(
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
         &web.component("db", "{variables: {database: other}}"),
         "spec.variables.database",
         "cannot change once it is set",
@@ -176,7 +183,7 @@ fn a_secret_of_ones_own_stands_in_for_a_key_if_the_requester_may_read_it() {
     let refusal = format!(r#"user "{user}" may not get Secret "mine" in namespace "{ns}""#);
     let relaxed = merged(component.parse().unwrap(), "metadata: {annotations: {stackgate.dev/admission: warn}}");
     for component in [&component, &relaxed.to_string()] {
-        ns.as_user(&user).rejects(component, "spec.keys.admin.secretRef", &refusal);
+        ns.as_user(&user).rejects_in_cluster(ClusterOnly::Rights, component, "spec.keys.admin.secretRef", &refusal);
     }
 
     grant("mine", &["--verb=get", "--resource=secrets", "--resource-name=mine"]);

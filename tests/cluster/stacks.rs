@@ -1,7 +1,7 @@
 //! A Stack while it lives: its namespace, versions, switches and status.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, condition, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, condition, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, object, revisions},
@@ -184,8 +184,11 @@ fn an_edit_that_would_break_a_component_is_refused_and_one_that_restarts_it_says
     Web::applied(&ns, "{config: {defaults: {greeting: '{{ .Stack.Variables.region }}'}}}").run(&ns, "web", "{}");
 
     let (breaks, restarts) = (format!("would break {ns}/web: "), format!("1 Component will restart: {ns}/web"));
-    assert!(ns.rejects(&versions("a b"), "spec", &breaks).contains("nginx:a b"));
-    assert!(ns.rejects(&stack(&ns, &spec("")), "spec", &breaks).contains(".Stack.Variables.region is missing"));
+    assert!(ns.rejects_in_cluster(ClusterOnly::Impact, &versions("a b"), "spec", &breaks).contains("nginx:a b"));
+    assert!(
+        ns.rejects_in_cluster(ClusterOnly::Impact, &stack(&ns, &spec("")), "spec", &breaks)
+            .contains(".Stack.Variables.region is missing")
+    );
     assert_warns(&ns.accepts(&versions("two")), &restarts);
     assert_warns(&ns.accepts(&stack(&ns, &spec("variables: {region: us}"))), &restarts);
     assert_eq!(ns.accepts(&stack(&ns, &spec("variables: {region: us, unread: x}"))), [""; 0]);

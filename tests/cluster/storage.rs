@@ -1,7 +1,7 @@
 //! Volumes: growth, what may not change, one writer, and `hostPath`.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, PodStep, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, PodStep, eventually, unique};
 
 use crate::{
     fixtures::{Web, revisions},
@@ -32,7 +32,12 @@ fn a_claim_grows_without_a_restart_and_never_shrinks() {
     ns.wait_until("pvc/db-data", |claim| claim["status"]["capacity"]["storage"] == "2Gi");
     assert!(ns.accepts(&web.component("db", "{storage: {data: {size: 2048Mi}}}")).is_empty());
     for smaller in ["{storage: {data: {size: 1500Mi}}}", "{}"] {
-        ns.rejects(&web.component("db", smaller), "spec.storage.data.size", "has 2Gi and cannot shrink");
+        ns.rejects_in_cluster(
+            ClusterOnly::LiveObject,
+            &web.component("db", smaller),
+            "spec.storage.data.size",
+            "has 2Gi and cannot shrink",
+        );
     }
     assert_eq!(revisions(&ns, "db"), 1);
 }
@@ -47,15 +52,30 @@ fn a_claim_keeps_its_class_and_grows_only_if_that_allows() {
     web.run(&ns, "db", "{}");
     assert_eq!(ns.get("pvc/db-data")["spec"]["storageClassName"], "fixed");
     let grown = web.component("db", "{storage: {data: {size: 2Gi}}}");
-    ns.rejects(&grown, "spec.storage.data.size", r#"StorageClass "fixed" does not allow volume expansion; keep 1Gi"#);
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &grown,
+        "spec.storage.data.size",
+        r#"StorageClass "fixed" does not allow volume expansion; keep 1Gi"#,
+    );
     let moved = web.component("db", "{variables: {class: standard}}");
-    ns.rejects(&moved, "spec.storage.data", r#"cannot change its class to "standard""#);
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &moved,
+        "spec.storage.data",
+        r#"cannot change its class to "standard""#,
+    );
 
     let warnings = ns.accepts(&web.component("typo", "{variables: {class: standrad}}"));
     assert_eq!(warnings, [r#"spec.storage.data: StorageClass "standrad" does not exist yet [class-missing]"#]);
     ns.wait_for("pvc/typo-data");
     let mended = web.component("typo", "{variables: {class: standard}}");
-    ns.rejects(&mended, "spec.storage.data", "not bound yet, delete the Component and then the claim");
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &mended,
+        "spec.storage.data",
+        "not bound yet, delete the Component and then the claim",
+    );
 }
 
 #[test]
@@ -133,8 +153,13 @@ fn component_c_in_a_b_and_b_c_in_a_get_two_volumes_and_two_directories() {
         assert_eq!(spec["persistentVolumeReclaimPolicy"], "Retain");
     }
     let grown = web.component("b-c", "{storage: {data: {size: 2Gi}}}");
-    a.rejects(&grown, "spec.storage.data.size", "a hostPath is fixed in size");
-    a.rejects(&web.template(CLAIM), "spec.storage", "is a hostPath and cannot change that");
+    a.rejects_in_cluster(ClusterOnly::LiveObject, &grown, "spec.storage.data.size", "a hostPath is fixed in size");
+    a.rejects_in_cluster(
+        ClusterOnly::Impact,
+        &web.template(CLAIM),
+        "spec.storage",
+        "is a hostPath and cannot change that",
+    );
     let erased = web.template("{storage: [{name: data, size: 1Gi, hostPath: true, retain: false}]}");
     a.rejects(&erased, "spec.storage[0].retain", "never erases a hostPath");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Environment, Fault, Injected, PodStep, Requests, condition, eventually};
+use stackgate_harness::{Cluster, ClusterOnly, Environment, Fault, Injected, PodStep, Requests, condition, eventually};
 
 use crate::{
     fixtures::{Web, object, yaml},
@@ -131,7 +131,12 @@ fn a_stuck_finalizer_is_named_keeps_the_order_and_holds_up_no_other_stack() {
 
     let held = format!("waits for Pod {pod:?} to go, held by the finalizer example.com/drain");
     assert_eq!(wait_message(ns, &stack_of(ns), &held)["reason"], "Deleting");
-    ns.rejects(&tiers.templates[0].component("late", "{}"), "metadata.namespace", "is being deleted; wait until");
+    ns.rejects_in_cluster(
+        ClusterOnly::LiveObject,
+        &tiers.templates[0].component("late", "{}"),
+        "metadata.namespace",
+        "is being deleted; wait until",
+    );
     let audit = shared().audit_from_now();
     let other = new_stack(shared(), "unheld", "{}");
     database_in(&other);

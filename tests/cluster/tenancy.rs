@@ -1,7 +1,7 @@
 //! Stackgate may do much, and does for nobody what they may not do themselves.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, object},
@@ -50,10 +50,10 @@ fn a_stack_needs_each_right_that_it_would_use_whether_or_not_its_namespace_exist
     grant(&user, None, "create", "", "namespaces");
     grant(&user, Some(&present), "delete", "stackgate.dev", "components");
     author.accepts(&stack(&present, "{}"));
-    author.rejects(&stack(&absent, "{}"), "metadata.name", "may not delete components");
+    author.rejects_in_cluster(ClusterOnly::Rights, &stack(&absent, "{}"), "metadata.name", "may not delete components");
     let relaxed = "metadata: {annotations: {stackgate.dev/admission: warn}}";
     let escalation = merged(object("Stack", present.name(), everything), relaxed).to_string();
-    author.rejects(&escalation, "spec.deletionPolicy", "may not delete Namespace");
+    author.rejects_in_cluster(ClusterOnly::Rights, &escalation, "spec.deletionPolicy", "may not delete Namespace");
     grant(&user, Some(&present), "update delete", "", "namespaces");
     author.accepts(&stack(&present, everything));
 }
@@ -67,12 +67,22 @@ fn taking_a_label_off_needs_the_right_to_label() {
     grant(&user, None, WRITE, "stackgate.dev", "*");
     grant(&user, None, "create", "", "namespaces");
     let author = ns.as_user(&user);
-    author.rejects(&stack(&ns, "{}"), "spec.namespaceLabels", "may not patch Namespace");
+    author.rejects_in_cluster(
+        ClusterOnly::Rights,
+        &stack(&ns, "{}"),
+        "spec.namespaceLabels",
+        "may not patch Namespace",
+    );
 
     // A Stack that is applied anew would own the retained namespace, and drop the label too.
     author.delete(&stack_of(&ns));
     ns.wait_gone(&stack_of(&ns));
-    author.rejects(&stack(&ns, "{}"), "spec.namespaceLabels", "may not patch Namespace");
+    author.rejects_in_cluster(
+        ClusterOnly::Rights,
+        &stack(&ns, "{}"),
+        "spec.namespaceLabels",
+        "may not patch Namespace",
+    );
     assert_eq!(ns.get(&namespace_of(&ns))["metadata"]["labels"][enforce], "restricted");
 }
 
@@ -107,7 +117,9 @@ fn a_user_of_one_namespace_reaches_nothing_outside_it() {
     refused(format!("dependsOn: [{other}/db]"), "spec.dependsOn[0]", "name");
     refused(format!("variables: {{peer: {other}/db}}"), "spec.variables.peer", "name one in this namespace");
     refused(secret(&format!("../../{other}/secrets/db-admin")), "spec.keys.admin.secretRef.name", "name");
-    refused(secret("db-admin"), "spec.keys.admin.secretRef", "may not get Secret \"db-admin\"");
+    let borrowing = database.component("db", &secret("db-admin"));
+    let forbidden = r#"may not get Secret "db-admin""#;
+    tenant.rejects_in_cluster(ClusterOnly::Rights, &borrowing, "spec.keys.admin.secretRef", forbidden);
     let warnings = tenant.accepts(&database.component("nosy", "{variables: {peer: ledgr}}")).join("\n");
     assert!(warnings.contains("does not exist yet") && !warnings.contains("ledger"), "{warnings}");
 

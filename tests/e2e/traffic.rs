@@ -63,6 +63,6 @@ pub fn no_apply_fails_during(cluster: &Cluster, disturbance: impl FnOnce()) {
 
     // The webhook was not merely out of the way, and a controller leads.
     let typo = object("Component", "typo", &json!({"template": web, "config": {"greting": "hi"}}));
-    ns.rejects(&typo.to_string(), "spec.config.greting", r#"did you mean "greeting"?"#);
+    ns.apply(&typo.to_string(), &[]).denied("spec.config.greting", r#"did you mean "greeting"?"#);
     ns.wait_ready("component/kubectl");
 }

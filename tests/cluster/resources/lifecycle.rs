@@ -1,7 +1,7 @@
 //! Resources are children like the others: typed, repaired, silent at rest, pruned, and never taken from anyone.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Output, condition};
+use stackgate_harness::{ClusterOnly, Output, condition};
 
 use super::{Fixture, assert_warns};
 use crate::{STACKGATE, private, shared};
@@ -349,11 +349,11 @@ fn an_object_does_not_move_between_resources_and_the_other_fields() {
     it.ns.accepts(&built_in);
     it.ns.accepts(&it.component("app", &json!({})));
     it.ns.wait_ready("component/app");
-    it.ns.rejects(&as_resource, "spec", "would move between");
+    it.ns.rejects_in_cluster(ClusterOnly::Impact, &as_resource, "spec", "would move between");
 
     it.ns.accepts(&it.template(&format!("runtime: {{{pod}}}")));
     it.ns.wait_gone("serviceaccount/app");
     it.ns.accepts(&as_resource);
     it.ns.wait_for("serviceaccount/app");
-    it.ns.rejects(&built_in, "spec", "would move between");
+    it.ns.rejects_in_cluster(ClusterOnly::Impact, &built_in, "spec", "would move between");
 }

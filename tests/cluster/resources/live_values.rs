@@ -1,6 +1,7 @@
 //! `after`, `.Resources` and `outputs`.
 
 use serde_json::{Value, json};
+use stackgate_harness::ClusterOnly;
 
 use super::{Fixture, assert_warns};
 use crate::shared;
@@ -152,5 +153,5 @@ fn an_output_is_checked_against_the_template_that_has_it() {
     it.ns.accepts(&it.component("db", &json!({})));
     assert_eq!(it.ns.accepts(&user.component("user", &json!({"db": "db"}))), [] as [String; 0]);
     assert_eq!(it.ns.wait_for("configmap/user-a")["data"]["url"], "http://db");
-    it.ns.rejects(&producer("{address: x}"), "spec", "would break");
+    it.ns.rejects_in_cluster(ClusterOnly::Impact, &producer("{address: x}"), "spec", "would break");
 }

@@ -1,7 +1,7 @@
 //! Neither a tenant nor the author of a Template gains through resources what they could not do by hand.
 
 use serde_json::json;
-use stackgate_harness::unique;
+use stackgate_harness::{ClusterOnly, unique};
 
 use super::{Fixture, allow_stackgate};
 use crate::{shared, tenancy::grant};
@@ -90,7 +90,8 @@ fn the_author_of_a_template_must_be_able_to_make_and_grant_the_same_by_hand() {
 
     // A right in one namespace is not enough.
     grant(&name, Some(&it.ns), "create", RBAC, "roles");
-    author.rejects(
+    author.rejects_in_cluster(
+        ClusterOnly::Rights,
         &template,
         "spec.resources[0].object.kind",
         &format!("may not create roles.{RBAC} in every namespace"),
@@ -98,12 +99,22 @@ fn the_author_of_a_template_must_be_able_to_make_and_grant_the_same_by_hand() {
     grant(&name, None, "create", RBAC, "roles");
     grant(&name, None, "create", RBAC, "rolebindings");
     grant(&name, None, "get", "", "configmaps");
-    author.rejects(&template, "spec.resources[0].object.rules", "may not list configmaps");
+    author.rejects_in_cluster(
+        ClusterOnly::Rights,
+        &template,
+        "spec.resources[0].object.rules",
+        "may not list configmaps",
+    );
     grant(&name, None, "list", "", "configmaps");
     author.accepts(&template);
 
     let admin = with_rbac(&it, "{name: a, object: {ROLEBinding, roleRef: {kind: ClusterRole, name: admin}}}");
-    author.rejects(&admin, "spec.resources[0].object.roleRef", &format!(r#"may not bind clusterroles.{RBAC} "admin""#));
+    author.rejects_in_cluster(
+        ClusterOnly::Rights,
+        &admin,
+        "spec.resources[0].object.roleRef",
+        &format!(r#"may not bind clusterroles.{RBAC} "admin""#),
+    );
     let unknown = it.template("resources: [{name: a, retain: false, object: {CLOUD}}]");
-    author.rejects(&unknown, "spec.resources[0].object.kind", "may not create clouds");
+    author.rejects_in_cluster(ClusterOnly::Rights, &unknown, "spec.resources[0].object.kind", "may not create clouds");
 }

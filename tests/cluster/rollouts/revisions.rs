@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use stackgate_harness::{Fault, Requests};
+use stackgate_harness::{ClusterOnly, Fault, Requests};
 
 use super::{CANARY, Fleet, assert_says};
 use crate::{
@@ -113,7 +113,7 @@ fn a_pin_escapes_neither_the_present_permissions_nor_the_min_revision() {
     ns.accepts(&pinned(""));
     fleet.wait_on("web", 1);
     let raised = fleet.web.template("{version: '2', rollout: {minRevision: 2}}");
-    ns.rejects(&raised, "spec.rollout.minRevision", &format!("would break {ns}/web"));
+    ns.rejects_in_cluster(ClusterOnly::Impact, &raised, "spec.rollout.minRevision", &format!("would break {ns}/web"));
 }
 
 #[test]

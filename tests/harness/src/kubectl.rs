@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use crate::{cluster::Cluster, tools::Tool};
+use crate::{cluster::Cluster, offline::ClusterOnly, tools::Tool};
 
 /// How a command ended, and what it printed.
 #[derive(Clone, Debug)]
@@ -44,11 +44,19 @@ impl Cluster {
     }
 
     /// `kubectl apply` must fail with a problem at exactly `path` whose message has `message_part`. Returns the
-    /// whole denial. `stackgate check` must refuse there too, unless only a cluster could tell.
+    /// whole denial. `stackgate check` must refuse there too.
     #[track_caller]
     pub fn rejects(&self, yaml: &str, path: &str, message_part: &str) -> String {
         let denial = self.apply(yaml, &[]).denied(path, message_part);
-        self.assert_check_agrees(&dedent(yaml), path, &denial);
+        self.compare_with_check(&dedent(yaml), path, &denial, None);
+        denial
+    }
+
+    /// Like [`rejects`](Self::rejects), for a refusal that `stackgate check` cannot make.
+    #[track_caller]
+    pub fn rejects_in_cluster(&self, reason: ClusterOnly, yaml: &str, path: &str, message_part: &str) -> String {
+        let denial = self.apply(yaml, &[]).denied(path, message_part);
+        self.compare_with_check(&dedent(yaml), path, &denial, Some(reason));
         denial
     }
 

@@ -77,6 +77,7 @@ pub use kcp::Kcp;
 pub use kubectl::Output;
 pub use kubelet::{Kubelet, PodEvent, PodStep};
 pub use objects::{condition, contains};
+pub use offline::ClusterOnly;
 pub use port::Port;
 pub use proxy::{Fault, Injected, Proxy, Requests};
 pub use recording::Recording;

@@ -44,7 +44,11 @@ impl Stackgate {
             manifests = Output::of(&mut command, "").succeeded().stdout;
             plane.install(&manifests);
         }
-        plane.installed.get_or_init(|| Checker { binary: setup.binary.clone(), namespace: setup.namespace.clone() });
+        plane.installed.get_or_init(|| Checker {
+            binary: setup.binary.clone(),
+            namespace: setup.namespace.clone(),
+            administrator: plane.client(),
+        });
 
         let mut account = plane.within(&setup.namespace).as_service_account("stackgate");
         if let Some(proxy) = proxy {
