@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stackgate_harness::{Environment, Port, block_on, eventually, eventually_ok};
 use stackgate_model::{
     CachedObject, Kind, Observed, Snapshot,
-    admission::{Worlds, judge},
+    admission::{Worlds, judge_object},
     decide::children::Manifest,
 };
 
@@ -56,7 +56,7 @@ fn dry_runs(namespace: &str) -> Vec<DryRun> {
     world.read(Kind::ServiceAccount.id(namespace, "default"), r#"{"metadata": {}}"#).unwrap();
     let id = Kind::Component.id(namespace, "storefront");
     let new = CachedObject::read(&id, &component(namespace, "storefront").to_string(), world.install()).unwrap();
-    let manifests = judge(&new, None, &world).plans.unwrap().dry_runs(Worlds::unchanged(&world));
+    let manifests = judge_object(&new, None, &world).plans.unwrap().dry_runs(Worlds::unchanged(&world));
     let dry_run = |Manifest { id, body, .. }| {
         let collection = id.requests().url_path;
         let (method, path, content_type) = if id.kind == Kind::Pod {

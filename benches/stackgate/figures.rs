@@ -88,7 +88,11 @@ pub fn heading() {
 fn compared(work: &str, unit: &str, ours: &Samples, baseline: &Samples, ratios: &Samples, target: Target) {
     let ours = shown(ours.median());
     let baseline = shown(baseline.median());
-    println!("| {work} | {ours} {unit} | {baseline} {unit} | {} | {} |", ratios.with_spread("×"), target.cells(ratios, "×"));
+    println!(
+        "| {work} | {ours} {unit} | {baseline} {unit} | {} | {} |",
+        ratios.with_spread("×"),
+        target.cells(ratios, "×")
+    );
 }
 
 /// Prints a figure whose target is a multiple of its baseline.

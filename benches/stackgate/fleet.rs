@@ -33,7 +33,9 @@ pub fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> 
 pub fn create_namespace(cluster: &Cluster, name: &str) {
     cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     // Preflight's pod is not admitted without it, and no controller runs that would make it.
-    cluster.within(name).create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
+    cluster
+        .within(name)
+        .create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
 }
 
 pub fn create_namespaces(cluster: &Cluster, components: usize) {
@@ -72,7 +74,9 @@ pub fn wait_idle(cluster: &Environment, count: usize) {
         sleep(Duration::from_secs(1));
         (before, reconciled().unwrap_or_default())
     };
-    eventually("the controller to rest", within_a_second, |(before, after)| *after >= count as f64 && after - before < 1.0);
+    eventually("the controller to rest", within_a_second, |(before, after)| {
+        *after >= count as f64 && after - before < 1.0
+    });
 }
 
 /// Runs `edit`, and returns the seconds from its start until every Component had the children that the Template plans

@@ -123,6 +123,8 @@ pub fn run(rounds: usize) {
     let tenfold = Target::AtLeast(10.0);
     speedup("200 Components, against 200 `helm install`", "s", &ours.install, &theirs.install, tenfold);
     speedup("one Template edit, against 200 `helm upgrade`", "s", &ours.upgrade, &theirs.upgrade, tenfold);
-    speedup("`render`, against 200 `helm template`", "s", &ours.render, &theirs.render, Target::AtLeast(50.0));
-    speedup("`render`, against one `helm template` that loops over 200", "s", &ours.render, &as_one_release, Target::None);
+    let [render, one_by_one, as_one_release] =
+        [&ours.render, &theirs.render, &as_one_release].map(|seconds| seconds.map(|seconds| 1000.0 * seconds));
+    speedup("`render`, against 200 `helm template`", "ms", &render, &one_by_one, Target::AtLeast(50.0));
+    speedup("`render`, against one `helm template` that loops over 200", "ms", &render, &as_one_release, Target::None);
 }

@@ -84,6 +84,11 @@ pub fn run(rounds: usize) {
     };
     send_all(&cluster.client(), (0..UNRELATED).map(create));
     let among_others = peak_after_restart();
-    absolute("peak memory added by 10,000 unrelated objects of 20 kinds in use", "MiB", &among_others.map(|peak| peak - alone), 10.0);
+    absolute(
+        "peak memory added by 10,000 unrelated objects of 20 kinds in use",
+        "MiB",
+        &among_others.map(|peak| peak - alone),
+        10.0,
+    );
     absolute("writes at rest and on a restart, with 210 resources", "writes", &Samples::one(writes as f64), 0.0);
 }

@@ -71,7 +71,13 @@ pub fn run_many(rounds: usize) {
         edit.push(edit_during_a_roll(&cluster, MANY));
         memory.push(mebibytes(peak.max(cluster.stackgate.peak_memory())));
     }
-    relative("1,000 waiting Components converge, against the bare client", "s", &converged, &floor, Target::AtMost(1.2));
+    relative(
+        "1,000 waiting Components converge, against the bare client",
+        "s",
+        &converged,
+        &floor,
+        Target::AtMost(1.2),
+    );
     absolute("impact of a Template edit on 1,000", "ms", &impact, 150.0);
     absolute("one edit while 1,000 are being rolled", "ms", &edit, 1000.0);
     absolute("peak memory, idle", "MiB", &idle, 25.0);
@@ -84,7 +90,13 @@ pub fn run_most(rounds: usize) {
     let floor = Samples::one(bare::seconds_to_converge(MOST));
     let (cluster, _) = waiting(MOST);
     let converged = Samples::one(converge(&cluster, MOST));
-    relative("10,000 waiting Components converge, against the bare client (once)", "s", &converged, &floor, Target::None);
+    relative(
+        "10,000 waiting Components converge, against the bare client (once)",
+        "s",
+        &converged,
+        &floor,
+        Target::None,
+    );
 
     let impact = Samples((0..rounds).map(|_| impact_milliseconds(&cluster)).collect());
     absolute("impact of a Template edit on 10,000", "ms", &impact, 1500.0);

@@ -5,7 +5,8 @@
 use k8s_openapi::api::apps::v1::Deployment;
 
 use crate::{
-    CachedObject, CompiledTemplate, Plan, ResolvedComponent, admission,
+    CachedObject, CompiledTemplate, Observed, Plan, ResolvedComponent,
+    admission::{self, Judgement, Worlds, judge_object},
     api::ComponentStatus,
     decide::{self, force, reload::HashKey},
     observed::{LiveChild, ReleaseSnapshot, WorkloadStatus},
@@ -91,3 +92,12 @@ impl std::panic::UnwindSafe for crate::language::Helpers {}
 impl std::panic::RefUnwindSafe for crate::language::Helpers {}
 impl std::panic::UnwindSafe for crate::admission::Plans {}
 impl std::panic::RefUnwindSafe for crate::admission::Plans {}
+
+/// Also builds the Deployment for [`Judgement::preflight`], which takes as long as planning does.
+#[deprecated(note = "use `admission::judge_object`, and `Judgement::plans` for what preflight tries")]
+pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
+    let mut judgement = judge_object(new, old, observed);
+    judgement.preflight =
+        judgement.plans.as_ref().and_then(|plans| plans.deployment_to_try(Worlds::unchanged(observed)));
+    judgement
+}

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     CachedObject, Id, Kind, Observed, Plan, Problems, Snapshot,
-    admission::{Judgement, Worlds, judge},
+    admission::{Judgement, Worlds, judge_object},
     api::API_VERSION,
     api::Component,
     checks::ClusterObjects,
@@ -66,7 +66,7 @@ impl World {
     /// What admission says to applying an object, impact aside.
     pub fn judge(&self, yaml: &str) -> Problems {
         let (id, new) = self.read(yaml);
-        let Judgement { mut problems, plans, .. } = judge(&new, self.0.get(&id).as_ref(), &self.0);
+        let Judgement { mut problems, plans, .. } = judge_object(&new, self.0.get(&id).as_ref(), &self.0);
         if let Some(plans) = plans {
             problems.extend(plans.check(Worlds::unchanged(&self.0), &ClusterObjects::default()).problems);
         }

@@ -53,15 +53,8 @@ impl InputArgs {
 
 impl Input {
     /// Adds the CRDs among the files to a cluster's schemas, since they would be applied too.
-    pub fn with_its_crds(&self, mut schemas: Schemas) -> Schemas {
-        for document in self.files.iter().flat_map(|file| &file.parsed.documents) {
-            if document.text("kind") == Some("CustomResourceDefinition")
-                && let Ok(crd) = serde_json::from_value(document.to_json())
-            {
-                drop(schemas.add_crd(&crd));
-            }
-        }
-        schemas
+    pub fn with_its_crds(&self, schemas: Schemas) -> Schemas {
+        super::input::with_crds(&self.files, schemas)
     }
 }
 

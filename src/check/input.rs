@@ -115,7 +115,7 @@ impl Input {
             monitors: BTreeMap::new(),
             documents: BTreeMap::new(),
         };
-        input.snapshot.set_schemas(schemas(&files).into());
+        input.snapshot.set_schemas(with_crds(&files, Schemas::default()).into());
         for (index, file) in files.iter().enumerate() {
             for remark in &file.parsed.remarks {
                 input.diagnostics.push(Diagnostic::new(remark.fatal, index, remark.span, &remark.message));
@@ -240,8 +240,7 @@ impl Input {
 }
 
 /// Returns the schemas of the CRDs among the files. A malformed CRD is not reported, and its kind stays unknown.
-fn schemas(files: &[File]) -> Schemas {
-    let mut schemas = Schemas::default();
+pub(super) fn with_crds(files: &[File], mut schemas: Schemas) -> Schemas {
     for document in files.iter().flat_map(|file| &file.parsed.documents) {
         if document.text("kind") == Some("CustomResourceDefinition")
             && let Ok(crd) = serde_json::from_value(document.to_json())

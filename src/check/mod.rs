@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stackgate_model::admission::{Judgement, Worlds, judge};
+use stackgate_model::admission::{Judgement, Worlds, judge_object};
 use stackgate_model::api::API_VERSION;
 use stackgate_model::{CachedObject, Cause, Kind, Observed, Path, Problems};
 
@@ -91,7 +91,7 @@ fn admit(object: &Object, input: &Input) -> Result<Problems> {
     let Some(kind) = Kind::of(API_VERSION, object.name.kind) else { return Ok(Problems::default()) };
     let mut cached = CachedObject::read(&object.name.id(kind), &object.json, observed.install())?;
     cached.apply_schemas(&observed.schemas());
-    let Judgement { mut problems, plans, .. } = judge(&cached, None, observed);
+    let Judgement { mut problems, plans, .. } = judge_object(&cached, None, observed);
     if let Some(plans) = plans {
         let checked = plans.check(Worlds::unchanged(observed), &input.cluster);
         problems.extend(checked.problems.into_iter().chain(checked.predicted).chain(checked.standing));
@@ -101,7 +101,7 @@ fn admit(object: &Object, input: &Input) -> Result<Problems> {
     if let CachedObject::Component(component) = &cached
         && problems.refusals().any(|problem| problem.path == at_template)
         && let Some(template) = observed.get(&Kind::Template.named(&component.spec.template))
-        && judge(&template, None, observed).problems.refuses()
+        && judge_object(&template, None, observed).problems.refuses()
     {
         return Ok(problems.into_iter().filter(|problem| problem.path != at_template).collect());
     }

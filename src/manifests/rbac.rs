@@ -49,9 +49,9 @@ const CLUSTER: &[Rule] = &[
     rule(GROUP, "components", "delete",
         "Tear down a Stack in order"),
     rule(GROUP, "workloadmonitors", "create patch delete",
-        "Keep the monitors that Templates render"),
+        "Manage the monitors that Templates render"),
     rule(GROUP, "components/finalizers", "update",
-        "Set owner references where the cluster checks who may"),
+        "Set owner references in clusters that enforce owner reference permissions"),
     rule("apps", "deployments statefulsets daemonsets", MANAGE,
         "Run Components, and try them as a dry run at admission"),
     rule("batch", "jobs cronjobs", MANAGE,
@@ -59,13 +59,13 @@ const CLUSTER: &[Rule] = &[
     rule("apps", "replicasets", "get delete",
         "Stop a deleted Deployment's pods if the garbage collector has missed them"),
     rule("", "services serviceaccounts persistentvolumeclaims", MANAGE,
-        "Keep these children of Components"),
+        "Create, update and prune these children of Components"),
     rule("", "configmaps secrets", MANAGE,
-        "Keep config, keys and the CA, and notice changes in what pods and releases read"),
+        "Manage config, keys and the CA, and notice changes in what pods and releases read"),
     rule("networking.k8s.io", "ingresses", MANAGE,
         "Expose Components"),
     rule("policy", "poddisruptionbudgets", MANAGE,
-        "Keep the disruption budgets of Components"),
+        "Manage the disruption budgets of Components"),
     rule("cert-manager.io", "certificates", MANAGE,
         "Get certificates for Ingresses"),
     rule("", "namespaces", MANAGE,
@@ -103,7 +103,7 @@ const CLUSTER: &[Rule] = &[
     rule(FLUX, "helmreleases", "get list watch patch",
         "Attach monitors to releases, and ask for an upgrade when a digest changes"),
     rule(FLUX, "helmreleases/finalizers", "update",
-        "Set owner references where the cluster checks who may"),
+        "Set owner references in clusters that enforce owner reference permissions"),
     rule("authorization.k8s.io", "subjectaccessreviews", "create",
         "Check that a requester could do by hand what they ask for"),
     rule("events.k8s.io", "events", "create patch",
@@ -117,7 +117,7 @@ const RESOURCES: &[Rule] = &[
     rule("gateway.networking.k8s.io", "httproutes", MANAGE, AS_RESOURCES),
     rule("monitoring.coreos.com", "servicemonitors podmonitors", MANAGE, AS_RESOURCES),
 ];
-const AS_RESOURCES: &str = "Keep these where a Template has them as resources";
+const AS_RESOURCES: &str = "Create, update and prune these when a Template has them as resources";
 
 /// The rule for writing `caBundle`. It is left out when cert-manager issues the certificate.
 const SELF_MANAGED_TLS: Rule = Rule {

@@ -8,7 +8,7 @@ use kube::Client;
 use serde_json::value::RawValue;
 use stackgate_model::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problem, Problems,
-    admission::{Edit, Judgement, Worlds, judge, relax, schema_violation},
+    admission::{Edit, Judgement, Worlds, judge_object, relax, schema_violation},
     api::{API_VERSION, Component, Stored},
     decide::adoption,
     labels,
@@ -93,9 +93,9 @@ impl Admission {
             let unknown = matches!(&object, CachedObject::Component(component) if observed.template(&component.spec.template).is_none());
             (MetadataChanges::of(&object, observed), unknown)
         };
-        let ((mut changes, _), _) = self.decide(share(request, 0.5), changes, |(_, unknown)| *unknown).await;
+        let ((mut changes, _), _) = self.decide(deadline_after(request, 0.5), changes, |(_, unknown)| *unknown).await;
         if let CachedObject::Component(component) = &object {
-            let adoptable = self.adoption(request, component, share(request, 0.7)).await.annotation;
+            let adoptable = self.adoption(request, component, deadline_after(request, 0.7)).await.annotation;
             if adoptable.as_deref() != component.annotation(labels::ADOPTABLE) {
                 changes.annotations.push((labels::ADOPTABLE, adoptable));
             }
@@ -110,7 +110,8 @@ impl Admission {
         let edit = if request.kind.name == "Scale" { self.scaled(request).await } else { self.edited(request) };
         match edit {
             Ok(Some((id, old, CachedObject::Component(new)))) if adoption::is_requested(&new) => {
-                let Adoption { assumed, problems, .. } = self.adoption(request, &new, share(request, 0.4)).await;
+                let Adoption { assumed, problems, .. } =
+                    self.adoption(request, &new, deadline_after(request, 0.4)).await;
                 let adopting = Self { assumed, ..self.clone() };
                 let mut verdict = adopting.judge(request, id, old, CachedObject::Component(new)).await;
                 verdict.problems = problems.into_iter().chain(verdict.problems).collect();
@@ -147,9 +148,9 @@ impl Admission {
     }
 
     async fn judge(&self, request: &Request, id: Id, mut old: Option<CachedObject>, mut new: CachedObject) -> Verdict {
-        let unchecked = self.apply_schemas(&mut new, old.as_mut(), share(request, 0.4)).await;
-        let deadline = share(request, 0.7);
-        let judged = |observed: &dyn Observed| judge(&new, old.as_ref(), observed);
+        let unchecked = self.apply_schemas(&mut new, old.as_mut(), deadline_after(request, 0.4)).await;
+        let deadline = deadline_after(request, 0.7);
+        let judged = |observed: &dyn Observed| judge_object(&new, old.as_ref(), observed);
         let (judgement, unconfirmed) = self
             .decide(deadline, judged, |judgement| !judgement.problems.is_empty() || judgement.needs_unwatched_name)
             .await;
@@ -183,7 +184,8 @@ impl Admission {
             }
         }
         if !problems.refuses() {
-            problems.extend(self.impact(Edit::new(id, old, new), &request.user_info, share(request, 0.7)).await);
+            problems
+                .extend(self.impact(Edit::new(id, old, new), &request.user_info, deadline_after(request, 0.7)).await);
         }
         problems.into()
     }
@@ -220,7 +222,7 @@ impl Admission {
 }
 
 /// Returns the deadline for a step that may use this fraction of the review's remaining time.
-fn share(request: &Request, fraction: f32) -> Instant {
+fn deadline_after(request: &Request, fraction: f32) -> Instant {
     let now = Instant::now();
     now + request.deadline.saturating_duration_since(now).mul_f32(fraction)
 }

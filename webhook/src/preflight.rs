@@ -137,8 +137,8 @@ impl Admission {
             let Outcome::Refused(reasons) = &outcome else { return Ok(outcome) };
             let message = reasons.first().map_or("", |reason| &reason.message);
             match Refusal::of(id.kind, body, reduced.is_some(), message) {
-                Refusal::Stands => return Ok(outcome),
-                Refusal::Passes => return Ok(Outcome::Accepted(Vec::new())),
+                Refusal::Counts => return Ok(outcome),
+                Refusal::Ignored => return Ok(Outcome::Accepted(Vec::new())),
                 Refusal::TryWithout(fields) => {
                     let mut pod = body.clone();
                     for field in fields {

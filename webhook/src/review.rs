@@ -172,12 +172,12 @@ fn denial(request: &Request, problems: &Problems) -> Status {
     let cause = |problem: &Problem| StatusCause {
         reason: if problem.cause == Cause::Forbidden { "FieldValueForbidden" } else { "FieldValueInvalid" }.to_owned(),
         field: if problem.path.steps().is_empty() { "spec".to_owned() } else { problem.path.to_string() },
-        message: harmless(&problem.message),
+        message: without_force_triggers(&problem.message),
     };
     let updates = request.operation == Operation::Update;
     let forbidden = updates || problems.refusals().all(|problem| problem.cause == Cause::Forbidden);
     let (code, reason) = if forbidden { (403, reason::FORBIDDEN) } else { (422, reason::INVALID) };
-    let lines: Vec<String> = problems.refusals().map(|problem| harmless(&line(problem))).collect();
+    let lines: Vec<String> = problems.refusals().map(|problem| without_force_triggers(&line(problem))).collect();
     let message = if updates && lines.len() > 1 { format!("\n* {}", lines.join("\n* ")) } else { lines.join("; ") };
     Status::failure(&message, reason).with_code(code).with_details(StatusDetails {
         name: request.name.clone(),
@@ -191,7 +191,7 @@ fn denial(request: &Request, problems: &Problems) -> Status {
 
 /// Rewords the phrases that make Flux's `force` delete an object. They can get into a message from the API server or
 /// from a Template.
-fn harmless(message: &str) -> String {
+fn without_force_triggers(message: &str) -> String {
     message.replace("is immutable", "is unchangeable").replace("immutable field", "unchangeable field")
 }
 

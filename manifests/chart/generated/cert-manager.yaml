@@ -14,15 +14,15 @@ metadata:
 # templaterevisions, versionsetrevisions: Keep the revisions of Templates and VersionSets.
 # versionsets: Record how far a rollout has got.
 # components: Tear down a Stack in order.
-# workloadmonitors: Keep the monitors that Templates render.
-# components/finalizers: Set owner references where the cluster checks who may.
+# workloadmonitors: Manage the monitors that Templates render.
+# components/finalizers: Set owner references in clusters that enforce owner reference permissions.
 # deployments, statefulsets, daemonsets: Run Components, and try them as a dry run at admission.
 # jobs, cronjobs: Run Components and their hooks, and try them as a dry run at admission.
 # replicasets: Stop a deleted Deployment's pods if the garbage collector has missed them.
-# services, serviceaccounts, persistentvolumeclaims: Keep these children of Components.
-# configmaps, secrets: Keep config, keys and the CA, and notice changes in what pods and releases read.
+# services, serviceaccounts, persistentvolumeclaims: Create, update and prune these children of Components.
+# configmaps, secrets: Manage config, keys and the CA, and notice changes in what pods and releases read.
 # ingresses: Expose Components.
-# poddisruptionbudgets: Keep the disruption budgets of Components.
+# poddisruptionbudgets: Manage the disruption budgets of Components.
 # certificates: Get certificates for Ingresses.
 # namespaces: Match namespace selectors, and create, label and delete the namespaces of Stacks.
 # persistentvolumes: Make hostPath volumes and bind them again; it cannot delete one.
@@ -41,7 +41,7 @@ metadata:
 # storageclasses: Tell whether a claim can grow.
 # nodes: Pin a hostPath volume to its node, see which nodes of a DaemonSet are Ready, and check that a pod fits one.
 # helmreleases: Attach monitors to releases, and ask for an upgrade when a digest changes.
-# helmreleases/finalizers: Set owner references where the cluster checks who may.
+# helmreleases/finalizers: Set owner references in clusters that enforce owner reference permissions.
 # subjectaccessreviews: Check that a requester could do by hand what they ask for.
 # events: Record events.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -413,10 +413,10 @@ subjects:
   name: stackgate
   namespace: stackgate-system
 ---
-# horizontalpodautoscalers: Keep these where a Template has them as resources.
-# networkpolicies: Keep these where a Template has them as resources.
-# httproutes: Keep these where a Template has them as resources.
-# servicemonitors, podmonitors: Keep these where a Template has them as resources.
+# horizontalpodautoscalers: Create, update and prune these when a Template has them as resources.
+# networkpolicies: Create, update and prune these when a Template has them as resources.
+# httproutes: Create, update and prune these when a Template has them as resources.
+# servicemonitors, podmonitors: Create, update and prune these when a Template has them as resources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

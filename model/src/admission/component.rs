@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, Judgement, Plans, RELAX, impact, plans::Version, preflight, relaxed, service_account};
+use super::{Access, Judgement, Plans, RELAX, impact, plans::Version, relaxed, service_account};
 use crate::{
     Cause, Kind, Observed, Path, Problem, Problems, ResolvedComponent,
     api::{Component, Stored},
@@ -22,7 +22,7 @@ pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed
     let after = plan_after(previous, &resolved);
 
     let mut problems = Problems::default();
-    for problem in impact::said(&after) {
+    for problem in impact::problems_of(&after) {
         if problem.code.is_some() && Policy::of_component(&resolved).silences(problem) {
             continue;
         }
@@ -42,7 +42,6 @@ pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed
         problems.notice("spec.template", message);
     }
 
-    let mut preflight = None;
     let mut plans = None;
     let mut needs_unwatched_name = false;
     if let Ok(plan) = after {
@@ -53,13 +52,9 @@ pub(super) fn judge(new: &Arc<Component>, old: Option<&Arc<Component>>, observed
         {
             problems.notice(Path::default(), service_account::warning(plan.workload().map(|workload| &workload.id)));
         }
-        let is_scaled = old.is_some_and(|old| old.spec.replicas != new.spec.replicas);
-        if is_scaled || preflight::is_needed(&plan, previous) {
-            preflight = preflight::deployment(&resolved, &plan);
-        }
         plans = Some(Plans::new(before, Version::new(new, &resolved, plan)));
     }
-    Judgement { problems, access: access(new), preflight, plans, needs_unwatched_name }
+    Judgement { problems, access: access(new), preflight: None, plans, needs_unwatched_name }
 }
 
 /// Turns a refusal into a warning, if the Component has `stackgate.dev/admission: warn` and a change to its Template,

@@ -3,34 +3,33 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::preflight;
 use crate::{
     Id, Plan, ResolvedComponent,
     api::Stored,
-    checks,
-    decide::children::Manifest,
-    labels,
+    checks, labels,
     plan::{Child, ChildRole, references},
 };
 
-/// The changed Components, grouped by a hash of the [`shape`] of their workload and then by namespace.
+/// The changed Components, grouped by a hash of the [`Shape`] of their workload and then by namespace.
 #[derive(Debug, Default)]
 pub(super) struct DryRuns(BTreeMap<[u8; 32], BTreeMap<Box<str>, Vec<Id>>>);
 
 impl DryRuns {
     pub fn add(&mut self, resolved: &ResolvedComponent<'_>, plan: &Plan) {
-        let shapes: Vec<_> =
-            preflight::manifests(resolved, plan).into_iter().map(|one| shape(one, resolved, plan)).collect();
+        let shapes: Vec<_> = preflight::workloads(plan).map(|child| shape(child, resolved, plan)).collect();
         let others: Vec<_> = preflight::others(plan).filter_map(shape_of_other).collect();
         // The result of the checks also depends on the Component's policy annotations and on the
         // version that it runs now.
         let component = resolved.component;
         let policy = [checks::ALLOW, labels::ADMISSION].map(|key| component.annotation(key));
         let version = component.status.as_ref().and_then(|status| status.version.as_ref());
-        let shape = Sha256::digest(json!([shapes, others, plan.category, policy, version]).to_string()).into();
+        let text = serde_json::to_vec(&(shapes, others, &plan.category, policy, version)).unwrap_or_default();
+        let shape = Sha256::digest(text).into();
         self.0.entry(shape).or_default().entry(resolved.id.namespace.clone()).or_default().push(resolved.id.clone());
     }
 
@@ -59,14 +58,25 @@ fn shape_of_other(child: &Child) -> Option<Value> {
     Some(object)
 }
 
+#[derive(Serialize)]
+struct Shape {
+    kind: &'static str,
+    replicas: Option<i32>,
+    /// The workload's `spec`, with an empty pod template.
+    spec: Value,
+    pod: PodTemplateSpec,
+    is_own: Vec<bool>,
+}
+
 /// Returns the `spec` that a dry run would send, without what Stackgate derives from the Component's name and config.
 /// Everything that the Template's author wrote is kept, even where it contains that name.
-fn shape(mut manifest: Manifest, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Value> {
-    let pointer = manifest.pod_template()?;
-    let mut pod: PodTemplateSpec = serde_json::from_value(manifest.body.pointer_mut(pointer)?.take()).ok()?;
-    let metadata = pod.metadata.as_mut()?;
-    metadata.labels.as_mut()?.retain(|key, _| key != labels::COMPONENT && key != labels::HOOK_OF);
-    metadata.annotations.as_mut()?.remove(labels::CONFIG_HASH);
+fn shape(workload: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Option<Shape> {
+    let mut object = workload.object.clone();
+    // The pod is most of the workload, and is quicker to change as a type than as JSON.
+    let mut pod = std::mem::take(object.workload_mut()?.pod_template_mut());
+    let metadata = pod.metadata.get_or_insert_default();
+    metadata.labels.get_or_insert_default().retain(|key, _| key != labels::COMPONENT && key != labels::HOOK_OF);
+    metadata.annotations.get_or_insert_default().remove(labels::CONFIG_HASH);
     // A reference to one of the Component's own children is reduced to its suffix. `is_own` tells those apart from
     // names that the Template spells like a suffix.
     let mut is_own = Vec::new();
@@ -77,12 +87,13 @@ fn shape(mut manifest: Manifest, resolved: &ResolvedComponent<'_>, plan: &Plan) 
             *name = suffix.to_owned();
         }
     }
-    let mut spec = manifest.body["spec"].take();
+    let mut spec = serde_json::to_value(&object).ok()?["spec"].take();
     for derived in ["/selector", "/serviceName", "/jobTemplate/metadata"] {
         spec.pointer_mut(derived).map(Value::take);
     }
     for claim in spec.get_mut("volumeClaimTemplates").and_then(Value::as_array_mut).into_iter().flatten() {
         claim["metadata"]["labels"].take();
     }
-    Some(json!([manifest.id.kind.name(), spec, pod, is_own]))
+    let replicas = workload.id.kind.has_replicas().then(|| preflight::replicas(resolved, plan));
+    Some(Shape { kind: workload.id.kind.name(), replicas, spec, pod, is_own })
 }

@@ -86,7 +86,7 @@ impl Edit {
             Kind::VersionSet => referring(&self.id).iter().flat_map(members).collect(),
             _ => BTreeSet::new(),
         };
-        affected.extend(bringers_of_keys(&self.key_owners(observed), observed));
+        affected.extend(borrowers_of_keys(&self.key_owners(observed), observed));
         affected.remove(&self.id);
         affected.into_iter().collect()
     }
@@ -125,7 +125,7 @@ impl Edit {
             if let Some(Some(object)) = self.after.get(&self.id) {
                 impact.rollout.add(object, &resolved, before.as_ref().ok().zip(after.as_ref().ok()));
             }
-            let mut risks = news(&before, &after);
+            let mut risks = new_problems(&before, &after);
             risks.retain(|problem| problem.cause == Cause::Risk);
             note(&mut impact.at_risk, id, risks);
             if let Some(sizes) = self.shrinkage(id, &before, &after, observed) {
@@ -177,7 +177,7 @@ impl Edit {
 
     /// Whether the edit is denied if it breaks a Component with these problems.
     pub fn is_refused_for(&self, why: &[Problem]) -> bool {
-        !self.relaxed || is_firm(why)
+        !self.relaxed || cannot_be_relaxed(why)
     }
 
     /// Turns the impact into a denial, or else into warnings.
@@ -185,7 +185,7 @@ impl Edit {
         let mut problems = Problems::default();
         let (refused, waved): (Vec<_>, Vec<_>) = impact.broken.iter().partition(|(_, why)| self.is_refused_for(why));
         if !refused.is_empty() {
-            let how = if refused.iter().any(|(_, why)| is_firm(why)) {
+            let how = if refused.iter().any(|(_, why)| cannot_be_relaxed(why)) {
                 "stackgate.dev/admission: warn does not relax immutability, storage or name conflicts".to_owned()
             } else {
                 format!("mend them first, or if they change in the same commit, {RELAX}")
@@ -267,12 +267,12 @@ impl Edit {
     }
 }
 
-fn is_firm(why: &[Problem]) -> bool {
+fn cannot_be_relaxed(why: &[Problem]) -> bool {
     why.iter().any(|problem| matches!(problem.cause, Cause::Immutable | Cause::Storage | Cause::Conflict))
 }
 
 /// Returns the Components that may have a `secretRef` to a key of one of `owners`.
-fn bringers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
+fn borrowers_of_keys(owners: &[Id], observed: &dyn Observed) -> Vec<Id> {
     let owners: BTreeSet<&Id> = owners.iter().collect();
     let namespaces: BTreeSet<&str> = owners.iter().map(|owner| &*owner.namespace).collect();
     let mut bringers = Vec::new();
@@ -329,13 +329,13 @@ fn outdates(id: &Id, plan: &Plan, observed: &dyn Observed) -> bool {
 }
 
 /// Returns the problems of a failed plan, or the notices of a successful one.
-pub(super) fn said(outcome: &Result<Plan, Problems>) -> &Problems {
+pub(super) fn problems_of(outcome: &Result<Plan, Problems>) -> &Problems {
     outcome.as_ref().map_or_else(|problems| problems, |plan| &plan.notices)
 }
 
 /// The problems that only `after` has.
-fn news(before: &Result<Plan, Problems>, after: &Result<Plan, Problems>) -> Vec<Problem> {
-    said(after).iter().filter(|problem| !said(before).contains(problem)).cloned().collect()
+fn new_problems(before: &Result<Plan, Problems>, after: &Result<Plan, Problems>) -> Vec<Problem> {
+    problems_of(after).iter().filter(|problem| !problems_of(before).contains(problem)).cloned().collect()
 }
 
 impl Impact {

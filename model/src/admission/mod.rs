@@ -24,7 +24,7 @@ pub use releases::ReleaseImpact;
 pub use stack::{check as check_stack, check_versions};
 
 #[allow(deprecated)]
-pub use crate::compat::trial;
+pub use crate::compat::{judge, trial};
 use crate::{
     CachedObject, Cause, CompiledTemplate, Id, Observed, Path, Problem, Problems,
     api::{Stored, WorkloadMonitor},
@@ -38,7 +38,7 @@ pub struct Judgement {
     pub problems: Problems,
     /// What the requester must be allowed to do by hand.
     pub access: Vec<Access>,
-    /// The Deployment that preflight tries, if it is new or changed.
+    /// The Deployment that preflight tries, if it is new or changed. Only the deprecated `judge` fills this in.
     pub preflight: Option<Box<Deployment>>,
     /// The Component's plans, which the checks and preflight need. It is `None` unless a Component could be planned.
     pub plans: Option<Plans>,
@@ -60,7 +60,7 @@ pub struct Access {
 }
 
 /// Judges the creation of `new`, or the update of `old` to `new`. [`Edit`] judges the impact on other objects.
-pub fn judge(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
+pub fn judge_object(new: &CachedObject, old: Option<&CachedObject>, observed: &dyn Observed) -> Judgement {
     let only = |problems| Judgement { problems, ..Judgement::default() };
     match new {
         CachedObject::Component(new) => match old {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::apps::v1::Deployment;
+
 use super::{Edit, preflight};
 use crate::{
     CompiledTemplate, Id, Observed, Path, Plan, ResolvedComponent,
@@ -89,19 +91,28 @@ impl Plans {
 
     /// What preflight tries: each child that is new or changed, and a pod of each such workload or hook.
     pub fn dry_runs(&self, worlds: Worlds<'_>) -> Vec<Manifest> {
-        let before = self.before.as_ref();
-        let is_scaled =
-            before.is_some_and(|before| before.component.spec.replicas != self.after.component.spec.replicas);
-        preflight::changes(&self.resolved(worlds), &self.after.plan, before.map(Version::plan), is_scaled)
+        let before = self.before.as_ref().map(Version::plan);
+        preflight::changes(&self.resolved(worlds), &self.after.plan, before, self.is_scaled())
+    }
+
+    /// Returns the Deployment, if the edit leaves preflight anything to try.
+    pub(crate) fn deployment_to_try(&self, worlds: Worlds<'_>) -> Option<Box<Deployment>> {
+        if !self.is_scaled() && !preflight::is_needed(&self.after.plan, self.before.as_ref().map(Version::plan)) {
+            return None;
+        }
+        preflight::deployment(&self.resolved(worlds), &self.after.plan)
+    }
+
+    fn is_scaled(&self) -> bool {
+        self.before.as_ref().is_some_and(|before| before.component.spec.replicas != self.after.component.spec.replicas)
     }
 
     /// Returns the objects of [`Self::dry_runs`] as they were before the edit. Trying those shows whether the edit
     /// caused a refusal.
     pub fn earlier_dry_runs(&self, worlds: Worlds<'_>) -> Vec<Manifest> {
         let Some(before) = &self.before else { return Vec::new() };
-        let is_scaled = before.component.spec.replicas != self.after.component.spec.replicas;
         let mut earlier =
-            preflight::changes(&before.resolve(worlds.before), &before.plan, Some(&self.after.plan), is_scaled);
+            preflight::changes(&before.resolve(worlds.before), &before.plan, Some(&self.after.plan), self.is_scaled());
         let tried = self.dry_runs(worlds);
         earlier.retain(|old| tried.iter().any(|new| new.id == old.id));
         earlier

@@ -43,17 +43,12 @@ pub(super) fn others(plan: &Plan) -> impl Iterator<Item = &Child> {
 
 fn is_changed(child: &Child, previous: Option<&Plan>) -> bool {
     let earlier = previous.and_then(|plan| plan.children.iter().find(|earlier| earlier.id == child.id));
-    earlier.is_none_or(|earlier| serde_json::to_value(&earlier.object).ok() != serde_json::to_value(&child.object).ok())
+    earlier.is_none_or(|earlier| earlier.object != child.object)
 }
 
 /// Whether any child is new or differs from the previous plan, so that preflight has something to try.
 pub(super) fn is_needed(plan: &Plan, previous: Option<&Plan>) -> bool {
     workloads(plan).chain(others(plan)).any(|child| is_changed(child, previous))
-}
-
-/// The plan's workload and hooks as the controller would send them, at the size that they will run at.
-pub(super) fn manifests(resolved: &ResolvedComponent<'_>, plan: &Plan) -> Vec<Manifest> {
-    workloads(plan).map(|child| workload(child, resolved, plan)).collect()
 }
 
 /// Each child that is new or changed, and a pod of each such workload or hook. A workload comes before its pod.
@@ -114,14 +109,19 @@ fn dry_run_name(name: &str) -> String {
     format!("{}-dry-run", &name[..name.floor_char_boundary(55)])
 }
 
-pub(super) fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Manifest {
+/// Returns the replicas that preflight tries a workload with.
+pub(super) fn replicas(resolved: &ResolvedComponent<'_>, plan: &Plan) -> i32 {
+    let existing = resolved.workload().filter(|existing| existing.id.kind.has_replicas());
+    let present = existing.as_deref().and_then(LiveChild::workload).map(Scale::of);
+    // Enabling a disabled Stack does not review its Components again, so the real number of replicas is tried now.
+    let desired = DesiredReplicas { disabled: false, ..DesiredReplicas::of(resolved, Some(plan)) };
+    Scale::wanted(desired, present).replicas
+}
+
+fn workload(child: &Child, resolved: &ResolvedComponent<'_>, plan: &Plan) -> Manifest {
     let mut manifest = Manifest::of(child, plan, resolved, None);
     if child.id.kind.has_replicas() {
-        let existing = resolved.workload().filter(|existing| existing.id.kind.has_replicas());
-        let present = existing.as_deref().and_then(LiveChild::workload).map(Scale::of);
-        // Enabling a disabled Stack does not review its Components again, so the real number of replicas is tried now.
-        let desired = DesiredReplicas { disabled: false, ..DesiredReplicas::of(resolved, Some(plan)) };
-        manifest.body["spec"]["replicas"] = Scale::wanted(desired, present).replicas.into();
+        manifest.body["spec"]["replicas"] = replicas(resolved, plan).into();
     }
     // Each run is a new Job. Under the name of the last one, which may exist, the dry run would be an update.
     if child.id.kind == Kind::Job {
@@ -170,9 +170,9 @@ fn pod(workload: &Manifest, resolved: &ResolvedComponent<'_>) -> Option<Manifest
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The real object would be refused too.
-    Stands,
+    Counts,
     /// The refusal says nothing about the real object.
-    Passes,
+    Ignored,
     /// The pod refers to an object that does not exist yet. The dry run should be repeated without these fields.
     TryWithout(&'static [&'static str]),
 }
@@ -185,10 +185,10 @@ impl Refusal {
         if message.contains("status unknown for quota")
             || (is_replacement && message.contains("exceeded quota") && !exceeds_alone(message))
         {
-            return Self::Passes;
+            return Self::Ignored;
         }
         if kind != Kind::Pod {
-            return Self::Stands;
+            return Self::Counts;
         }
         let absent: [(&str, &'static [&'static str]); 3] = [
             ("error looking up service account", &["serviceAccountName", "serviceAccount"]),
@@ -196,14 +196,14 @@ impl Refusal {
             ("pod rejected: RuntimeClass", &["runtimeClassName"]),
         ];
         if let Some((_, fields)) = absent.into_iter().find(|(words, _)| message.contains(words)) {
-            return if body["spec"][fields[0]].is_null() { Self::Passes } else { Self::TryWithout(fields) };
+            return if body["spec"][fields[0]].is_null() { Self::Ignored } else { Self::TryWithout(fields) };
         }
         // A policy may refuse the pod just because it lacks a field that was removed for the retry.
         let squeezed = message.to_lowercase().replace([' ', '-'], "");
         let is_about_it = ["serviceaccount", "priority", "runtimeclass", "securitycontextconstraint"]
             .iter()
             .any(|word| squeezed.contains(word));
-        if is_reduced && is_about_it { Self::Passes } else { Self::Stands }
+        if is_reduced && is_about_it { Self::Ignored } else { Self::Counts }
     }
 }
 
@@ -239,21 +239,21 @@ mod tests {
             format!("exceeded quota: q, requested: cpu=2,pods=1, used: cpu=2,pods=1, limited: cpu={limit},pods=1")
         };
         let table = [
-            (quota("2"), false, Refusal::Passes),
-            (quota("1500m"), false, Refusal::Stands),
+            (quota("2"), false, Refusal::Ignored),
+            (quota("1500m"), false, Refusal::Counts),
             (
                 "no PriorityClass with name high was found".to_owned(),
                 false,
                 Refusal::TryWithout(&["priorityClassName"]),
             ),
-            ("error looking up service account shop/default".to_owned(), true, Refusal::Passes),
-            ("the default Service Account is forbidden".to_owned(), true, Refusal::Passes),
-            ("the default Service Account is forbidden".to_owned(), false, Refusal::Stands),
-            ("violates PodSecurity".to_owned(), true, Refusal::Stands),
+            ("error looking up service account shop/default".to_owned(), true, Refusal::Ignored),
+            ("the default Service Account is forbidden".to_owned(), true, Refusal::Ignored),
+            ("the default Service Account is forbidden".to_owned(), false, Refusal::Counts),
+            ("violates PodSecurity".to_owned(), true, Refusal::Counts),
         ];
         for (message, is_reduced, expected) in table {
             assert_eq!(Refusal::of(Kind::Pod, &pod, is_reduced, &message), expected, "{message}");
         }
-        assert_eq!(Refusal::of(Kind::Service, &pod, false, &quota("2")), Refusal::Stands);
+        assert_eq!(Refusal::of(Kind::Service, &pod, false, &quota("2")), Refusal::Counts);
     }
 }

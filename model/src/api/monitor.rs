@@ -13,6 +13,7 @@ use super::{Condition, Selector, Unreadable, conditions_schema};
     namespaced,
     category = "stackgate",
     status = "WorkloadMonitorStatus",
+    derive = "PartialEq",
     doc = "A WorkloadMonitor says whether enough of a set of pods are ready.",
     printcolumn(name = "Kind", type_ = "string", json_path = ".spec.kind"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"),

@@ -102,18 +102,19 @@ codes! {
     CommandNotFound: "command-not-found", Error, "The first word of a command is a whole command line, or a flag.";
     ArgumentSplit: "argument-split", Slip, "Several arguments are written as one, or a flag has a typographic dash.";
     ShellSyntax: "shell-syntax", Slip,
-        "A command or a value has what only a shell would understand, and no shell reads it.";
+        "A command or a value uses shell syntax, but no shell reads it.";
     ShellScript: "shell-script", Slip, "A shell does not get its script as the one item after -c.";
     NeverExits: "never-exits", Slip, "An init container, or a container of a Job, never ends.";
-    ExitsAtOnce: "exits-at-once", Slip, "A container that has to keep running does one small thing and ends.";
-    Schedule: "schedule", Slip, "A schedule names an hour and every minute in it.";
+    ExitsAtOnce: "exits-at-once", Slip, "A container that has to keep running has a command that exits at once.";
+    Schedule: "schedule", Slip, "A schedule names an hour but no minute, so it runs every minute of that hour.";
 
     // Variables and values
     PasswordMissing: "password-missing", Slip,
         "The official image of PostgreSQL, MySQL or MariaDB gets no password to set up its database with.";
     VariableOrder: "variable-order", Slip, "A variable refers to one that is defined after it.";
     VariableUndefined: "variable-undefined", Slip, "A reference names a variable that the container does not have.";
-    VariableNotExpanded: "variable-not-expanded", Slip, "A reference stands where Kubernetes does not expand it.";
+    VariableNotExpanded: "variable-not-expanded", Slip,
+        "A reference to a variable is in a field where Kubernetes does not expand it.";
     SuspectValue: "suspect-value", Slip,
         "A value is a placeholder, a broken URL or port, or has stray quotes or white space.";
     TemplateInValue: "template-in-value", Slip, "A Component's value holds a template, which is used as it is written.";
@@ -156,15 +157,17 @@ codes! {
 
     // Images and versions
     ImageInvalid: "image-invalid", Error, "The fixed text of a Template's image makes it invalid for every Component.";
-    ImageName: "image-name", Slip, "An image's registry or tag is a slip for a well-known one.";
+    ImageName: "image-name", Slip, "An image's registry or tag looks like a misspelling of a well-known one.";
     PullSecret: "pull-secret", Slip, "A pull Secret has the wrong type, or no credentials for the image's registry.";
     VersionDowngrade: "version-downgrade", Slip, "A Component with retained data goes to a lower version.";
     VersionMajor: "version-major", Warning, "A Component with retained data goes to another major version.";
-    VersionUnused: "version-unused", Warning, "A VersionSet's entry is a slip for the name of a Template or Component.";
+    VersionUnused: "version-unused", Warning,
+        "A VersionSet's entry looks like the misspelt name of a Template or Component.";
 
     // Security
     RunAsRoot: "run-as-root", Error, "A container has runAsUser 0 under runAsNonRoot.";
-    RootImage: "root-image", Slip, "A well-known image that runs as root stands under runAsNonRoot, with no runAsUser.";
+    RootImage: "root-image", Slip,
+        "A well-known image runs as root, but its container sets runAsNonRoot and no runAsUser.";
     Sysctl: "sysctl", Warning, "The pod sets a sysctl that a kubelet refuses by default.";
     Capability: "capability", Slip, "A capability is misspelt, or has the prefix CAP_.";
     ReadOnlyRoot: "read-only-root", Slip, "The official nginx image has a read-only root, and nowhere to write.";
@@ -175,7 +178,7 @@ codes! {
     ReplicasAutoscaled: "replicas-autoscaled", Slip,
         "A Component sets replicas, and an autoscaler scales its workload.";
     AutoscalerNeedsRequests: "autoscaler-needs-requests", Slip,
-        "An autoscaler goes by the use of a resource that a container does not request.";
+        "An autoscaler targets the utilization of a resource that a container does not request.";
 
     // Ingress
     HostTaken: "host-taken", Slip, "Another Ingress of the same class serves this host and path.";
@@ -194,7 +197,7 @@ codes! {
         "A pod on the host's network uses a Service's name without the cluster's DNS.";
 
     // Others
-    AllowUnknown: "allow-unknown", Warning, "A code in stackgate.dev/allow is a slip for a real one.";
+    AllowUnknown: "allow-unknown", Warning, "A code in stackgate.dev/allow looks like a misspelling of a real one.";
     Input: "input", Error, "A file cannot be read as Kubernetes objects, or kubectl would lose something of it.";
     Invalid: "invalid", Error, "An object breaks one of Stackgate's own rules.";
     Waiting: "waiting", Warning, "An object needs a Template, Stack, VersionSet or Component that is not there yet.";

@@ -148,7 +148,7 @@ impl<'a> Namespace<'a> {
     /// Whether another controller has been asked to make the object.
     fn will_be_made(&self, kind: ClusterKind, name: &str) -> bool {
         let Some((_, plan)) = self.component else { return false };
-        if plan.children.iter().any(|child| may_bring_about(child, name)) {
+        if plan.children.iter().any(|child| may_create(child, name)) {
             return true;
         }
         if kind != ClusterKind::Secret {
@@ -215,7 +215,7 @@ fn planned_by_another(resolved: &ResolvedComponent<'_>, lookup: &Lookup, name: &
             let is_hidden = lookup.kind == ClusterKind::Secret && !is_key;
             return Some(if is_hidden { Found::Unknown } else { Found::Object(Arc::new(child)) });
         }
-        if plan.children.iter().any(|child| may_bring_about(child, name)) {
+        if plan.children.iter().any(|child| may_create(child, name)) {
             return Some(Found::Unknown);
         }
     }
@@ -224,7 +224,7 @@ fn planned_by_another(resolved: &ResolvedComponent<'_>, lookup: &Lookup, name: &
 
 /// Whether the controller of this child may make an object of that name. Operators name what they make after their
 /// custom resource, or take the name from one of its fields.
-fn may_bring_about(child: &Child, name: &str) -> bool {
+fn may_create(child: &Child, name: &str) -> bool {
     match &child.object {
         Object::Certificate(certificate) => certificate.spec.secret_name == name,
         Object::Service(service) => service.metadata.annotations.iter().flatten().any(|(_, value)| value == name),

@@ -33,15 +33,15 @@ pub fn next(stack: &Stack, observed: &dyn Observed) -> Step {
         components.iter().map(|component| ResolvedComponent::new(component, observed)).collect();
 
     // A Component's finalizer waits for its pods, but may have been removed by hand.
-    let mut strays = observed.pods(&Query::In(Kind::Pod, namespace.into()));
-    strays.retain(|(_, pod)| {
+    let mut leftover_pods = observed.pods(&Query::In(Kind::Pod, namespace.into()));
+    leftover_pods.retain(|(_, pod)| {
         pod.component().is_some_and(|owner| {
             let orphaned = observed.workload(owner).is_some_and(|left| left.owner.is_none() && !left.terminating);
             observed.component(owner).is_none() && !orphaned && !taken_over(owner, observed)
         })
     });
-    if !strays.is_empty() {
-        return Step::Wait(lingering(&strays));
+    if !leftover_pods.is_empty() {
+        return Step::Wait(lingering(&leftover_pods));
     }
 
     let (going, staying): (Vec<_>, Vec<_>) =

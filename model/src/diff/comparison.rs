@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Diff, Outcome, SecretValues, apply, assumed, outcome, pods::SourceChange, revisions::rolled_out};
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Problems, ResolvedComponent, Snapshot,
-    admission::{Judgement, Worlds, judge},
+    admission::{Judgement, Worlds, judge_object},
     api::Stored,
     checks::ClusterObjects,
     decide::kinds,
@@ -213,7 +213,7 @@ impl Comparison {
     /// Runs admission on an object. The checks get an empty view of other people's objects, so those that need one are
     /// left to the cluster.
     fn admit(new: &CachedObject, old: Option<&CachedObject>, after: &dyn Observed) -> Problems {
-        let Judgement { mut problems, plans, .. } = judge(new, old, after);
+        let Judgement { mut problems, plans, .. } = judge_object(new, old, after);
         if let Some(plans) = plans {
             let checked = plans.check(Worlds::unchanged(after), &ClusterObjects::default());
             problems.extend(checked.problems.into_iter().chain(checked.predicted));
@@ -236,7 +236,7 @@ impl Comparison {
         self.edited.contains(&template)
             && !self.is_relaxed(&template)
             && crate::plan(stored, &self.after).is_err_and(|problems| problems.refuses())
-            && judge(new, Some(old), &self.before).problems.refuses()
+            && judge_object(new, Some(old), &self.before).problems.refuses()
     }
 
     /// Whether the object asks for warnings in place of refusals.

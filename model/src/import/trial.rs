@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     CachedObject, Cause, Id, Kind, Observed, Path, Problem, Snapshot,
-    admission::judge,
+    admission::judge_object,
     plan,
     plan::{Child, ChildRole},
 };
@@ -193,7 +193,7 @@ fn admit(id: &Id, object: &Value, world: &Snapshot) -> Result<CachedObject, Prob
     let read = CachedObject::read(id, &object.to_string(), world.install());
     let mut cached = read.map_err(|error| Problem::new(Cause::Invalid, "spec", error.to_string()))?;
     cached.apply_schemas(&world.schemas());
-    let problems = judge(&cached, None, world).problems;
+    let problems = judge_object(&cached, None, world).problems;
     if let Some(refusal) = problems.refusals().next() {
         return Err(refusal.clone());
     }

@@ -151,7 +151,9 @@ impl Metadata {
             return Some((component, None, job));
         }
         let component = self.labels.get(labels::COMPONENT)?.as_str();
-        owners.find_map(|owner| Some((component, Some(workload::behind(component, &owner.kind, &owner.name)?), owner)))
+        owners.find_map(|owner| {
+            Some((component, Some(workload::kind_from_owner(component, &owner.kind, &owner.name)?), owner))
+        })
     }
 }
 

@@ -12,9 +12,10 @@ use crate::{api::Selector, schemas::Schemas};
 pub struct Snapshot {
     install: Install,
     /// Each object with the `resourceVersion` that it was read at.
-    objects: BTreeMap<Id, (CachedObject, u64)>,
-    /// The id is always `Some`. `None` is used only as the lower bound when the rows of a query are looked up.
-    index: BTreeSet<(Query, Option<Id>)>,
+    objects: BTreeMap<Arc<Id>, (CachedObject, u64)>,
+    /// The objects that answer each query. The ids are shared with `objects`, since copies would take more memory than
+    /// many objects do.
+    index: BTreeMap<Query, BTreeSet<Arc<Id>>>,
     unserved: BTreeSet<Kind>,
     /// The kinds of resources that have been listed. In a cluster, no others count as served.
     listed: BTreeSet<Kind>,
@@ -37,7 +38,10 @@ impl Snapshot {
     pub fn insert(&mut self, id: Id, mut cached: CachedObject, version: u64) -> Option<CachedObject> {
         cached.apply_schemas(&self.schemas);
         let old = self.remove(&id);
-        self.index.extend(cached.indexed_by().into_iter().map(|query| (query, Some(id.clone()))));
+        let id = Arc::new(id);
+        for query in cached.indexed_by() {
+            self.index.entry(query).or_default().insert(id.clone());
+        }
         self.objects.insert(id, (cached, version));
         old
     }
@@ -45,7 +49,11 @@ impl Snapshot {
     pub fn remove(&mut self, id: &Id) -> Option<CachedObject> {
         let (cached, _) = self.objects.remove(id)?;
         for query in cached.indexed_by() {
-            self.index.remove(&(query, Some(id.clone())));
+            let Some(ids) = self.index.get_mut(&query) else { continue };
+            ids.remove(id);
+            if ids.is_empty() {
+                self.index.remove(&query);
+            }
         }
         Some(cached)
     }
@@ -90,7 +98,7 @@ impl Observed for Snapshot {
     }
 
     fn find(&self, query: &Query) -> Vec<Id> {
-        let from = |first: Id| self.objects.range(first..).map(|(id, _)| id);
+        let from = |first: Id| self.objects.range(first..).map(|(id, _)| &**id);
         match query {
             Query::All(kind) => from(kind.named("")).take_while(|id| id.kind == *kind).cloned().collect(),
             Query::In(kind, namespace) => {
@@ -103,10 +111,7 @@ impl Observed for Snapshot {
                 };
                 from(prefix.clone()).take_while(has_prefix).cloned().collect()
             }
-            _ => {
-                let rows = self.index.range((query.clone(), None)..);
-                rows.take_while(|(found, _)| found == query).filter_map(|(_, id)| id.clone()).collect()
-            }
+            _ => self.index.get(query).into_iter().flatten().map(|id| Id::clone(id)).collect(),
         }
     }
 
@@ -123,8 +128,8 @@ impl Observed for Snapshot {
 
     /// Uses a range lookup, so the cost does not grow with the size of the namespace.
     fn neighbours(&self, id: &Id, count: usize) -> Vec<Id> {
-        let before = self.objects.range(..id).rev().take(count);
-        let near = before.chain(self.objects.range(id..).take(count)).map(|(other, _)| other);
+        let before = self.objects.range::<Id, _>(..id).rev().take(count);
+        let near = before.chain(self.objects.range::<Id, _>(id..).take(count)).map(|(other, _)| &**other);
         near.filter(|other| other.kind == id.kind && other.namespace == id.namespace).cloned().collect()
     }
 

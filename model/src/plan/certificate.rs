@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Strings;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, CustomResource)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource)]
 #[kube(group = "cert-manager.io", version = "v1", kind = "Certificate", namespaced)]
-#[kube(schema = "disabled", derive = "Default")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -18,7 +18,7 @@ pub struct CertificateSpec {
     pub secret_template: Option<CertificateSecretTemplate>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CertificateIssuerRef {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
@@ -28,7 +28,7 @@ pub struct CertificateIssuerRef {
 }
 
 /// What cert-manager puts on the Secret that it makes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CertificateSecretTemplate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<Strings>,

@@ -23,7 +23,7 @@ use crate::{
 
 macro_rules! objects {
     ($($kind:ident),*) => {
-        #[derive(Clone, Debug, Serialize)]
+        #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
         pub enum Object {
             $($kind(Box<$kind>),)*

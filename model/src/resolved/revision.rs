@@ -102,14 +102,14 @@ fn unpinned(component: &Component, owner: Revisioned<'_>, newest: i64, observed:
         return newest;
     }
     match &state.rollout {
-        Some(rollout) => during(rollout, state.revision, component, owner, observed),
+        Some(rollout) => revision_during(rollout, state.revision, component, owner, observed),
         // The recorded revision is used, so that an edit reaches no Component before the controller has seen it.
         None => state.revision,
     }
 }
 
 /// The revision that a Component without a pin runs while `target` is being rolled out.
-pub(crate) fn during(
+pub(crate) fn revision_during(
     rollout: &Rollout,
     target: i64,
     component: &Component,

@@ -81,7 +81,7 @@ pub(crate) fn pod_template_pointer(kind: Kind) -> Option<&'static str> {
 }
 
 /// The kind of the workload called `name`, if a pod with this owner belongs to it.
-pub(crate) fn behind(name: &str, owner_kind: &str, owner_name: &str) -> Option<Kind> {
+pub(crate) fn kind_from_owner(name: &str, owner_kind: &str, owner_name: &str) -> Option<Kind> {
     Kind::workloads().find(|kind| with_type!(kind, T => T::runs_pod(name, owner_kind, owner_name)) == Some(true))
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::{POD, component, template};
 use crate::{
     CachedObject, Id, Kind, Observed,
-    admission::judge,
+    admission::judge_object,
     decide::teardown::{self, Step},
     observed::{Install, Query},
     world::World,
@@ -52,7 +52,7 @@ fn wired(next: &str) -> String {
 }
 
 fn judge_stored(id: &Id, observed: &dyn Observed) -> bool {
-    judge(&observed.get(id).unwrap(), None, observed).problems.refuses()
+    judge_object(&observed.get(id).unwrap(), None, observed).problems.refuses()
 }
 
 #[track_caller]

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Whole;
 use crate::{
     Kind,
-    admission::{Judgement, Worlds, judge},
+    admission::{Judgement, Worlds, judge_object},
     world::World,
 };
 
@@ -27,7 +27,7 @@ fn the_examples_give_no_finding_in_any_order() {
             // The second pass is a later apply of the same file, before the controller has made anything.
             for object in objects.iter().chain(&objects) {
                 let (id, new) = world.read(&object.to_string());
-                let Judgement { mut problems, plans, .. } = judge(&new, None, &world.0);
+                let Judgement { mut problems, plans, .. } = judge_object(&new, None, &world.0);
                 if let Some(plans) = plans {
                     let checked = plans.check(Worlds::unchanged(&world.0), &Whole::default());
                     problems.extend(checked.problems.into_iter().chain(checked.predicted));

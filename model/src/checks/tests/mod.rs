@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{ClusterKind, ClusterObject, ClusterObjects, ClusterView, Lookup};
 use crate::{
     Kind, Observed, Problems,
-    admission::{Judgement, Worlds, judge},
+    admission::{Judgement, Worlds, judge_object},
     world::World,
 };
 
@@ -116,7 +116,7 @@ fn run(case: &str) -> Said {
     }
 
     let (id, new) = world.read(&component(&case, "component"));
-    let Judgement { mut problems, plans, .. } = judge(&new, world.0.get(&id).as_ref(), &world.0);
+    let Judgement { mut problems, plans, .. } = judge_object(&new, world.0.get(&id).as_ref(), &world.0);
     if let Some(plans) = plans {
         let checked = plans.check(Worlds::unchanged(&world.0), &cluster);
         problems.extend(checked.problems.into_iter().chain(checked.predicted).chain(checked.standing));

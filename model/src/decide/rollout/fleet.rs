@@ -22,7 +22,7 @@ use crate::{
     labels,
     observed::{Query, Revisioned},
     plan::plan_after,
-    resolved::revision::{during, pin, reported},
+    resolved::revision::{pin, reported, revision_during},
 };
 
 pub(super) struct Cluster<'a> {
@@ -78,7 +78,7 @@ impl<'a> Cluster<'a> {
             written.as_ref().is_some_and(|turn| turn.signature == self.signature(self.owner.kind, &id, turn));
         // A backup may have been restored without the hash key. Its turns are then signed anew.
         let last = if is_signed || rollout.restored { written } else { None };
-        let revision = during(rollout, self.target, component, self.owner, self.observed);
+        let revision = revision_during(rollout, self.target, component, self.owner, self.observed);
         let mut standing = self.standing(component, revision);
 
         let (turn, is_enrolled) = match last {
@@ -296,9 +296,8 @@ fn has_failed_job(resolved: &ResolvedComponent<'_>) -> bool {
 }
 
 pub(super) fn has_same_children(one: &Plan, other: &Plan) -> bool {
-    let objects = |plan: &Plan| -> Vec<Value> { plan.children.iter().map(|child| json!(child.object)).collect() };
     !one.restarts(other)
         && one.category == other.category
         && one.outputs == other.outputs
-        && objects(one) == objects(other)
+        && one.children.iter().map(|child| &child.object).eq(other.children.iter().map(|child| &child.object))
 }
