@@ -15,6 +15,7 @@ mod cluster_object;
 mod codes;
 mod command;
 mod component;
+mod defaults;
 mod disruption;
 mod environment;
 mod finding;
@@ -67,5 +68,6 @@ fn check_pod(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Findings) 
     volumes::check(pod, namespace, findings);
     images::check(pod, findings);
     programs::check(pod, namespace, findings);
+    defaults::check(pod, findings);
     references::check(pod, namespace, findings);
 }

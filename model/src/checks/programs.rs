@@ -7,7 +7,7 @@ use super::{
     finding::{Findings, Place},
     images::{official_name, repository},
     namespace::Namespace,
-    pod::{Pod, base_name},
+    pod::{Pod, base_name, env_values},
 };
 use crate::Path;
 
@@ -22,6 +22,7 @@ const DATABASES: [(&str, &str, &str, &[&str]); 3] = [
 pub(super) fn check(pod: &Pod<'_>, namespace: &Namespace<'_>, findings: &mut Findings) {
     for (at, container) in pod.containers() {
         check_password(pod, &at, container, namespace, findings);
+        check_root_user(&at, container, findings);
         check_token(pod, &at, container, findings);
     }
 }
@@ -53,6 +54,21 @@ fn check_password(pod: &Pod<'_>, at: &Path, container: &Container, namespace: &N
             .and(Place::ImageName(at.clone()))
             .and(Path::new("initContainers"));
         finding.and(at.field("envFrom")).and(at.field("command")).and(at.field("args").index(0));
+    }
+}
+
+fn check_root_user(at: &Path, container: &Container, findings: &mut Findings) {
+    if official_name(container.image.as_deref().unwrap_or_default()) != Some("mysql") || container.command.is_some() {
+        return;
+    }
+    for (value_at, name, value) in env_values(at, container) {
+        if name == "MYSQL_USER" && value == "root" {
+            let message = "the image mysql sets up no database if MYSQL_USER is root; remove it, or name another user";
+            findings
+                .add(Code::SuspectValue, value_at, message)
+                .and(Place::ImageName(at.clone()))
+                .and(at.field("command"));
+        }
     }
 }
 

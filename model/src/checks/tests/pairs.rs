@@ -345,3 +345,38 @@ fn what_a_program_does_itself() {
         ],
     );
 }
+
+#[test]
+fn defaults_that_fail_in_a_pod() {
+    assert_pairs(
+        "exits-at-once",
+        &[
+            "container: {image: 'ubuntu:24.04'«¦, command: [sleep, infinity]»}",
+            "container: {image: 'python:3'«¦, stdin: true»}",
+            "container: {image: 'nginx:1', command: [nginx«¦, -g, 'daemon off;'»]}",
+        ],
+    );
+    assert_pairs(
+        "listen-address",
+        &[
+            "container: {command: [python, manage.py, runserver, '«¦0.0.0.0:»80']}",
+            "container: {command: [sh, -c, 'uvicorn main:app --port 80«¦ --host 0.0.0.0»']}",
+            "container: {command: [flask, run, --port=80]«¦, env: [{name: FLASK_RUN_HOST, value: 0.0.0.0}]»}",
+            "container: {command: [flask, run, --port=80]},
+             template: {config: {defaults: {«debug¦flask.run.host»: 0.0.0.0}}}",
+        ],
+    );
+    assert_pairs(
+        "mount-path",
+        &[
+            "container: {image: 'mongo:8'}, template: {storage: [{name: data, size: 1Gi, mountPath: /data«¦/db»}]}",
+            "runtime: {kind: StatefulSet}, container: {image: 'postgres:17'«¦, env: [{name: PGDATA, value: /data/pg}]»},
+             template: {keys: [{name: admin, env: POSTGRES_PASSWORD}], storage: [{name: data, size: 1Gi, mountPath: /data}]}",
+        ],
+    );
+    assert_pairs(
+        "suspect-value",
+        &["container: {image: 'mysql:8', env: [{name: MYSQL_USER, value: «root¦shop»}]},
+           template: {keys: [{name: admin, env: MYSQL_ROOT_PASSWORD}]}"],
+    );
+}
