@@ -1,9 +1,9 @@
 //! `spec.adopt` and `claimName`: objects that run already become a Component's children.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Fault, Requests, eventually, unique};
 
-use crate::{fixtures::object, shared, tenancy::grant};
+use crate::{fixtures::object, setup, shared, tenancy::grant};
 
 const LEGACY: &str = r#"
     apiVersion: apps/v1
@@ -245,4 +245,20 @@ fn what_would_strand_data_or_clients_is_said_and_no_entry_is_erased() {
     ns.accepts(&component("web", &secret_config, "adopt: true"));
     ns.wait_ready("component/web");
     assert_eq!(ns.get("secret/web-env")["data"], json!({"A": "Yg==", "ONLY_COPY": "eA=="}));
+}
+
+#[test]
+fn a_component_is_refused_if_a_failed_request_has_kept_its_objects_from_being_recorded() {
+    let cluster = setup().with_proxy().start();
+    let ns = cluster.namespace("unrecorded");
+    run_legacy(&ns);
+    let adopting = component("web", &template(&ns, WEB), "adopt: true");
+    // The mutating webhook reads the hash key first, and the validating one then has no trouble.
+    let hash_key = Requests::to("/secrets/stackgate-hash-key").method("GET").times(1);
+    let fault = cluster.proxy().inject(hash_key, Fault::Status(500));
+    ns.rejects_in_cluster(ClusterOnly::LiveObject, &adopting, "spec.adopt", "could not be recorded");
+    assert_eq!(fault.hits(), 1);
+
+    ns.accepts(&adopting);
+    ns.wait_ready("component/web");
 }

@@ -110,8 +110,13 @@ impl Admission {
         let edit = if request.kind.name == "Scale" { self.scaled(request).await } else { self.edited(request) };
         match edit {
             Ok(Some((id, old, CachedObject::Component(new)))) if adoption::is_requested(&new) => {
-                let Adoption { assumed, problems, .. } =
+                let Adoption { assumed, mut problems, is_unrecorded, .. } =
                     self.adoption(request, &new, deadline_after(request, 0.4)).await;
+                // If a request failed during mutation, the annotation is incomplete. The controller would then never adopt.
+                if is_unrecorded && request.kind.name != "Scale" {
+                    let message = "the objects to adopt could not be recorded, or have just changed; retry";
+                    problems.push(Problem::new(Cause::Forbidden, "spec.adopt", message));
+                }
                 let adopting = Self { assumed, ..self.clone() };
                 let mut verdict = adopting.judge(request, id, old, CachedObject::Component(new)).await;
                 verdict.problems = problems.into_iter().chain(verdict.problems).collect();

@@ -25,6 +25,8 @@ pub(crate) struct Adoption {
     /// The objects as they will be once adopted, which is how the Component is judged.
     pub assumed: BTreeMap<Id, Option<CachedObject>>,
     pub problems: Vec<Problem>,
+    /// Whether the Component's annotation lacks an object that may be adopted.
+    pub is_unrecorded: bool,
 }
 
 impl Admission {
@@ -80,7 +82,8 @@ impl Admission {
             }
         }
         let assumed = adoption::assume(&id, &assumed, self.cache.install());
-        Ok(Adoption { annotation: adoptable.annotation(component, &key), assumed, problems })
+        let is_unrecorded = !adoptable.0.is_subset(&Adoptable::of(component, &key).0);
+        Ok(Adoption { annotation: adoptable.annotation(component, &key), assumed, problems, is_unrecorded })
     }
 
     async fn read_candidates(&self, names: BTreeSet<Id>) -> kube::Result<Vec<Candidate>> {
