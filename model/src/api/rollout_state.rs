@@ -107,7 +107,8 @@ pub(crate) struct Turn {
     /// Whether it was Ready when the rollout began.
     #[serde(skip_serializing_if = "is_default")]
     pub was_ready: bool,
-    /// Whether it moves before all waves, because an earlier attempt or revision has left it failed or half done.
+    /// Whether it moves before all waves, because an earlier attempt or revision has left it failed, or half done in
+    /// the first wave.
     #[serde(skip_serializing_if = "is_default")]
     pub first: bool,
     /// A hash of its other inputs. If that changes, a failure is not held against the revision.

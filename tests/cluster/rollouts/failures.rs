@@ -236,3 +236,24 @@ fn undo_passes_over_the_revisions_that_have_failed() {
     }
     assert_says(&fleet.rollout("undo", &[]).succeeded().stdout, &["the spec of revision 1"]);
 }
+
+#[test]
+fn a_later_wave_that_is_busy_with_a_good_edit_does_not_get_the_next_one_before_the_canary() {
+    let spec = rolls_back("hooks: [{name: smoke, when: AfterRollout, backoffLimit: 0, container: {args: [smoke]}}]");
+    let fleet = Fleet::start(shared().namespace("busy"), &spec, &["canary", "other"]);
+    shared().kubelet.finish(&fleet.ns, "stackgate.dev/hook-of=canary", 0);
+    fleet.edit("{version: keeps-running}");
+    fleet.ns.wait_condition("component/other", "Ready", false, "RunningHook");
+
+    for version in ["fails-once", "fails-twice"] {
+        fleet.edit(&format!("{{version: {version}}}"));
+        assert_says(&fleet.wait_stalled("RolledBack"), &["/canary (HookFailed: "]);
+        assert_eq!((fleet.revision_of("other"), fleet.image_of("other")), (json!(2), json!("nginx:keeps-running")));
+    }
+
+    fleet.edit("{version: '2'}");
+    fleet.wait_on("canary", 5);
+    shared().kubelet.finish(&fleet.ns, "", 0);
+    fleet.wait_finished();
+    assert_eq!(fleet.image_of("other"), "nginx:2");
+}

@@ -126,13 +126,24 @@ impl<'a> Cluster<'a> {
             && last.to > rollout.stable
             && rollout.earlier.contains(&last.from)
         {
+            let is_fine = matches!(standing, Standing::Ready { .. } | Standing::Idle);
+            // An edit may arrive while a later wave is busy with a good revision. Those Components have not failed, so
+            // they must not get the untested revision before the canary does.
+            let is_interrupted = match last.step {
+                Step::Trying => {
+                    !last.first && turn.wave > 0 && matches!(standing, Standing::Changing | Standing::Unreported)
+                }
+                Step::Waiting => !last.first && !is_fine && last.from != last.revision,
+                Step::Failed | Step::Passed => false,
+            };
             turn.first = match last.step {
                 Step::Waiting => last.first,
-                Step::Trying | Step::Failed => !matches!(standing, Standing::Ready { .. } | Standing::Idle),
+                Step::Trying | Step::Failed => !is_fine && !is_interrupted,
                 Step::Passed => false,
             };
+            turn.was_ready |= is_interrupted && (last.step == Step::Trying || last.was_ready);
             // A rollback must not return it to a revision on which it has never been Ready.
-            if turn.first || last.step == Step::Passed {
+            if turn.first || is_interrupted || last.step == Step::Passed {
                 turn.from = last.from;
             }
         }

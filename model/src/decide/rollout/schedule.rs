@@ -423,6 +423,7 @@ impl Round<'_> {
                 continue;
             }
             let follows_another = !repairs_first && member.rolls_after.iter().any(|other| unfinished.contains(other));
+            let is_interrupted = member.turn.was_ready && !member.is_fine() && self.reruns_a_trial(member);
             let change = match member.standing {
                 Standing::Busy => continue,
                 Standing::Idle => Move::Pass,
@@ -431,6 +432,9 @@ impl Round<'_> {
                 Standing::Ready { .. } if self.fleet.effect(member) == Effect::Change => Move::Try,
                 Standing::Ready { .. } if self.reruns_a_trial(member) => Move::Try,
                 Standing::Stranded => Move::Try,
+                // It may never become Ready on the superseded revision, and has to prove the newest all the same.
+                _ if is_interrupted && follows_another => continue,
+                _ if is_interrupted => Move::Try,
                 // Once the Component is Ready again it can test the revision, so the rollout waits for that.
                 Standing::Unreported | Standing::Ahead if self.has_time(member, Step::Waiting) => continue,
                 Standing::Changing if member.turn.was_ready && self.has_time(member, Step::Waiting) => continue,
