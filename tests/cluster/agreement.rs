@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use stackgate_harness::{Cluster, Output, unique};
+use stackgate_harness::{Cluster, Output, kubernetes_has, unique};
 use walkdir::WalkDir;
 
 use crate::{STACKGATE, private, shared};
@@ -112,10 +112,13 @@ fn specs(name: &str, cases: &[(&str, Verdict)]) -> Vec<(String, Verdict)> {
 
 #[test]
 fn they_agree_on_components() {
+    let null_enum =
+        if kubernetes_has(34, "null in a field with an enum") { "serviceType: null" } else { "version: null" };
     let cases = [
         ("variables: {workers: '4'}, config: {log.file: x}", ADMITTED),
         ("replicas: 1.0, version: null, dependsOn: null, config: {log.level: null}", ADMITTED),
-        ("serviceType: null, variables: {workers: null}", ADMITTED),
+        ("variables: {workers: null}", ADMITTED),
+        (null_enum, ADMITTED),
         ("dependsOn: [absent]", ADMITTED),
         ("replicsa: 1", "spec.replicsa"),
         ("replicas: '1'", "spec.replicas"),

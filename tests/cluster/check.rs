@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stackgate_harness::{Output, Sandbox, Tool};
+use stackgate_harness::{Output, Sandbox, Tool, kubernetes_has};
 
 use crate::STACKGATE;
 
@@ -187,7 +187,9 @@ fn every_form_that_kubectl_reads_renders_the_same_children() {
         ("kustomize", kustomized.succeeded().stdout.into()),
     ];
     for (form, bytes) in forms {
-        assert_eq!(desk.kubectl_reads(&bytes).len(), 2, "{form}");
+        if form != "JSON and then YAML" || kubernetes_has(33, "that kubectl reads JSON and then YAML") {
+            assert_eq!(desk.kubectl_reads(&bytes).len(), 2, "{form}");
+        }
         let rendered = desk.run(&["render", "-"], &bytes).succeeded();
         assert_eq!((&rendered.stdout, &*rendered.stderr), (&expected, ""), "{form}");
     }

@@ -1,7 +1,7 @@
 //! Ordinary sequences that must not cost a key or a volume.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, ClusterOnly, Sandbox, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Sandbox, eventually, kubernetes_has, unique};
 
 use crate::{
     fixtures::{Web, merged, relaxed, revisions},
@@ -132,9 +132,14 @@ fn a_size_that_the_storage_cannot_give_is_taken_back_by_an_edit_or_by_hand() {
         ns.accepts(&sized(size));
         ns.wait_until("pvc/db-data", |claim| request(claim) == size && claim["status"]["phase"] == "Bound");
     };
-    for size in ["10Gi", "20Ti", "20Gi", "30Ti"] {
-        resize(size);
+    resize("10Gi");
+    resize("20Ti");
+    if !kubernetes_has(32, "taking back a claim's expansion") {
+        ns.rejects_in_cluster(ClusterOnly::LiveObject, &sized("20Gi"), "spec.storage", "less than previous value");
+        return;
     }
+    resize("20Gi");
+    resize("30Ti");
     ns.rejects_in_cluster(ClusterOnly::LiveObject, &sized("10Gi"), "spec.storage.data.size", "use more than 10Gi");
 
     ns.patch("pvc/db-data", &json!({"spec": {"resources": {"requests": {"storage": "30Gi"}}}}));

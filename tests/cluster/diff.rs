@@ -26,8 +26,9 @@ fn base(cluster: &Cluster, text: &str) -> String {
     format!("--base={}", cluster.sandbox().write(&format!("{}.yaml", unique("base")), text).display())
 }
 
+/// Without the first separator, an older kubectl would take objects in JSON for a stream that allows no others.
 fn files(objects: &[&str]) -> String {
-    objects.join("\n---\n")
+    format!("---\n{}", objects.join("\n---\n"))
 }
 
 #[test]
@@ -160,7 +161,7 @@ fn what_it_predicts_of_every_kind_of_workload_is_what_then_happens() {
             objects.push(versatile(&format!("{prefix}-{name}"), kind));
             objects.push(object("Component", &name, &format!("{{template: {prefix}-{name}, {spec}}}")).to_string());
         }
-        objects.join("\n---\n")
+        format!("---\n{}", objects.join("\n---\n"))
     };
     let settle = |files: &str| {
         for kind in ALL_KINDS {

@@ -1,7 +1,7 @@
 //! `stackgate manifests`, as the API server takes it.
 
 use serde_json::{Value, json};
-use stackgate_harness::{ControlPlane, Output, Sandbox, eventually};
+use stackgate_harness::{ControlPlane, Output, Sandbox, eventually, kubernetes_has};
 
 use crate::{STACKGATE, shared};
 
@@ -24,9 +24,14 @@ fn an_install_applies_either_way_without_a_warning_and_its_pods_are_restricted()
     let cluster = ControlPlane::without_controllers();
     cluster.install_crd("cert-manager-certificates");
     cluster.install_crd("cert-manager-issuers");
+    let mut server_side = vec!["--server-side"];
+    // Kubernetes 1.30 drops `selectableFields`, so the stored CRD always differs from the applied one.
+    if !kubernetes_has(31, "changing to server-side apply without a conflict") {
+        server_side.push("--force-conflicts");
+    }
     for (namespace, tls) in [("stackgate-system", "--tls=self"), ("gate", "--tls=cert-manager")] {
         let yaml = manifests(&[IMAGE, "--namespace", namespace, tls]).succeeded().stdout;
-        for flags in [&[][..], &[], &["--server-side"]] {
+        for flags in [&[][..], &[], &server_side] {
             assert_eq!(cluster.apply(&yaml, flags).succeeded().stderr, "");
         }
         let ns = cluster.within(namespace);

@@ -1,7 +1,7 @@
 //! Kinds that come, change and go, and the CRDs of other projects.
 
 use serde_json::json;
-use stackgate_harness::eventually;
+use stackgate_harness::{eventually, kubernetes_has};
 
 use super::{Fixture, allow_stackgate, assert_warns, wait_allowed};
 use crate::{private, shared};
@@ -144,8 +144,11 @@ fn a_pod_may_have_the_fields_that_only_its_cluster_knows() {
                 .replace("FIELD", field),
         )
     };
-    it.ns.apply(&template("resuorces"), &[]).denied("spec.runtime.pod.resuorces", r#"did you mean "resources"?"#);
     it.ns.accepts(&template("resources"));
+    if !kubernetes_has(34, "a pod's own `resources`") {
+        return;
+    }
+    it.ns.apply(&template("resuorces"), &[]).denied("spec.runtime.pod.resuorces", r#"did you mean "resources"?"#);
     for memory in ["1Gi", "2Gi"] {
         it.ns.accepts(&it.component("app", &json!({"memory": memory})));
         it.ns.wait_ready("component/app");

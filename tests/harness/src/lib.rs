@@ -85,5 +85,5 @@ pub use replica::Replica;
 pub use request::{Response, http_get, https_post};
 pub use sandbox::{Process, Sandbox};
 pub use stackgate::Stackgate;
-pub use tools::{Tool, Tools};
+pub use tools::{Tool, Tools, kubernetes_has};
 pub use wait::{block_on, eventually, eventually_ok};

@@ -5,7 +5,7 @@ use std::{
     env,
     ffi::OsString,
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -18,6 +18,16 @@ use sha2::{Digest, Sha256};
 
 static KUBERNETES: LazyLock<String> =
     LazyLock::new(|| env::var("STACKGATE_TEST_KUBERNETES").unwrap_or_else(|_| "1.34.3".to_owned()));
+
+/// Returns true if the tests run on Kubernetes 1.`minor` or later. Otherwise it prints that `what` is not tested.
+pub fn kubernetes_has(minor: u32, what: &str) -> bool {
+    let present: u32 =
+        KUBERNETES.split('.').nth(1).and_then(|minor| minor.parse().ok()).expect("a version like 1.34.3");
+    if present < minor {
+        writeln!(io::stderr(), "not tested on Kubernetes {}: {what}", *KUBERNETES).expect("write to stderr");
+    }
+    present >= minor
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {

@@ -45,7 +45,7 @@ fn a_denial_of_an_update_leaves_out_what_kubectl_echoes() {
     let yaml =
         |value: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, labels: {{b: {value}}}}}}}");
     ns.accepts(&format!("---\n{}", yaml("fine")));
-    let denial = ns.rejects(&format!("---\n{}", yaml("not fine")), "metadata.labels", "a valid label must");
+    let denial = ns.apply(&format!("---\n{}", yaml("not fine")), &[]).denied("metadata.labels", "a valid label must");
     assert!(!denial.contains("last-applied-configuration"), "{denial}");
 }
 

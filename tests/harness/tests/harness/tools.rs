@@ -53,7 +53,7 @@ impl Fixture {
 
     /// Publishes kubectl with its checksum, and returns its address.
     fn publish_kubectl(&self, version: &str) -> String {
-        let path = format!("/dl.k8s.io/release/v1.34.3/bin/linux/{ARCH}/kubectl");
+        let path = format!("/dl.k8s.io/release/v{}/bin/linux/{ARCH}/kubectl", pinned());
         let program = printing(&format!("Client Version: v{version}"));
         self.publish(&format!("{path}.sha256"), checksum(&program));
         self.publish(&path, program);
@@ -90,11 +90,20 @@ fn printed_by(program: &Path) -> String {
     Output::of(&mut Command::new(program), "").succeeded().stdout
 }
 
+fn pinned() -> &'static str {
+    Tool::Kubectl.version()
+}
+
 #[test]
 fn a_tool_on_the_path_is_used_only_if_its_version_fits() {
-    for (version, fits) in [("1.34.3", true), ("1.34.11", true), ("1.34.2", false), ("1.35.0", false), ("x", false)] {
+    let (minor, _) = pinned().rsplit_once('.').unwrap();
+    let [later_patch, first_patch] = [99, 0].map(|patch| format!("{minor}.{patch}"));
+    let is_first = pinned() == first_patch;
+    for (version, fits) in
+        [(pinned(), true), (&later_patch, true), (&first_patch, is_first), ("1.99.0", false), ("x", false)]
+    {
         let fixture = Fixture::new();
-        fixture.publish_kubectl("1.34.3");
+        fixture.publish_kubectl(pinned());
         let on_path = fixture.program("bin/kubectl", &printing(&format!("Client Version: v{version}")));
         assert_eq!(fixture.tools.fetch(Tool::Kubectl).unwrap() == on_path, fits, "{version}");
     }
@@ -116,11 +125,14 @@ fn conda_forge_is_asked_for_the_pinned_version_before_anything_is_downloaded() {
 #[test]
 fn concurrent_runs_download_a_release_once() {
     let fixture = Fixture::new();
-    let path = fixture.publish_kubectl("1.34.3");
+    let path = fixture.publish_kubectl(pinned());
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                assert_eq!(printed_by(&fixture.tools.fetch(Tool::Kubectl).unwrap()), "Client Version: v1.34.3\n");
+                assert_eq!(
+                    printed_by(&fixture.tools.fetch(Tool::Kubectl).unwrap()),
+                    format!("Client Version: v{}\n", pinned())
+                );
             });
         }
     });
@@ -148,14 +160,14 @@ fn etcd_and_helm_come_out_of_their_archives() {
 #[test]
 fn a_download_with_a_bad_checksum_is_neither_run_nor_kept() {
     let fixture = Fixture::new();
-    let (path, trace) = (fixture.publish_kubectl("1.34.3"), fixture.sandbox.path().join("was-run"));
-    fixture.publish(&path, format!("#!/bin/sh\ntouch '{}'; echo v1.34.3\n", trace.display()));
+    let (path, trace) = (fixture.publish_kubectl(pinned()), fixture.sandbox.path().join("was-run"));
+    fixture.publish(&path, format!("#!/bin/sh\ntouch '{}'; echo v{}\n", trace.display(), pinned()));
     let failure = fixture.failure(Tool::Kubectl);
     assert!(failure.contains("kubectl has the checksum") && failure.contains("was published"), "{failure}");
     assert!(!trace.exists());
 
-    fixture.publish_kubectl("1.34.3");
-    assert_eq!(printed_by(&fixture.tools.fetch(Tool::Kubectl).unwrap()), "Client Version: v1.34.3\n");
+    fixture.publish_kubectl(pinned());
+    assert_eq!(printed_by(&fixture.tools.fetch(Tool::Kubectl).unwrap()), format!("Client Version: v{}\n", pinned()));
 }
 
 #[test]
@@ -163,7 +175,8 @@ fn a_failure_says_what_went_wrong_with_each_source() {
     let fixture = Fixture::new();
     fixture.program("bin/micromamba", "#!/bin/sh\necho nothing provides it >&2; exit 1\n");
     let failure = fixture.failure(Tool::Kubelet);
-    for part in ["cannot get kubelet 1.34.3; put it on PATH", "from conda-forge", "nothing provides it", "404"] {
+    let advice = format!("cannot get kubelet {}; put it on PATH", pinned());
+    for part in [&advice, "from conda-forge", "nothing provides it", "404"] {
         assert!(failure.contains(part), "{failure}");
     }
 }
