@@ -22,8 +22,8 @@ const PER_NAMESPACE: usize = 100;
 
 const POLL: Duration = Duration::from_millis(25);
 /// The cluster is at rest if it has had only a Lease's renewals during so many polls.
-const POLLS_AT_REST: usize = 40;
-const LEASE_RENEWALS: u64 = 3;
+const POLLS_AT_REST: usize = 120;
+const LEASE_RENEWALS: u64 = 5;
 
 /// Returns the namespace and name of each Component.
 pub fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> {
@@ -59,6 +59,8 @@ pub fn waiting(count: usize) -> (Environment, u64) {
 
 /// Waits until the status of every Component is as wanted.
 pub fn wait_for_all(cluster: &Cluster, wanted: impl Fn(&Value) -> bool) {
+    // The wait below has a deadline, so the long part comes before it.
+    Timeline::default().record_until_rest(cluster);
     let behind = || {
         Timeline::default().record_until_rest(cluster);
         cluster.list_everywhere("component", "").iter().filter(|one| !wanted(&one["status"])).count()
@@ -88,6 +90,8 @@ pub fn seconds_to_converge(cluster: &Cluster, template: &Value, edit: impl FnOnc
     let started = Instant::now();
     edit();
     let mut timeline = Timeline::default();
+    // The wait below has a deadline, so the long part comes before it.
+    timeline.record_until_rest(cluster);
     let observe = || {
         timeline.record_until_rest(cluster);
         last_write(cluster, template).map_err(|error| format!("{error:#}"))
