@@ -185,7 +185,7 @@ impl Edit {
         let mut problems = Problems::default();
         let (refused, waved): (Vec<_>, Vec<_>) = impact.broken.iter().partition(|(_, why)| self.is_refused_for(why));
         if !refused.is_empty() {
-            let how = if refused.iter().any(|(_, why)| cannot_be_relaxed(why)) {
+            let how = if refused.iter().any(|(_, why)| cannot_be_relaxed(*why)) {
                 "stackgate.dev/admission: warn does not relax immutability, storage or name conflicts".to_owned()
             } else {
                 format!("mend them first, or if they change in the same commit, {RELAX}")
@@ -267,8 +267,8 @@ impl Edit {
     }
 }
 
-fn cannot_be_relaxed(why: &[Problem]) -> bool {
-    why.iter().any(|problem| matches!(problem.cause, Cause::Immutable | Cause::Storage | Cause::Conflict))
+pub(crate) fn cannot_be_relaxed<'a>(why: impl IntoIterator<Item = &'a Problem>) -> bool {
+    why.into_iter().any(|problem| matches!(problem.cause, Cause::Immutable | Cause::Storage | Cause::Conflict))
 }
 
 /// Returns the Components that may have a `secretRef` to a key of one of `owners`.

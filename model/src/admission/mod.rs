@@ -16,6 +16,7 @@ mod tests;
 
 pub use component::relax;
 pub use config_digest::check as check_config_digest;
+pub(crate) use impact::cannot_be_relaxed;
 pub use impact::{Edit, Impact};
 use k8s_openapi::api::apps::v1::Deployment;
 pub use plans::{Plans, Worlds};

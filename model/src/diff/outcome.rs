@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Cause, Id, Kind, Observed, Problem, Problems, ResolvedComponent,
+    admission::cannot_be_relaxed,
     api::{Component, DeletionPolicy, Stored},
     checks,
     decide::children::is_retained,
@@ -239,9 +240,7 @@ fn without_plan(
         return outcome;
     }
     let inputs = edited_inputs(&ResolvedComponent::new(component, &comparison.after), comparison);
-    let cannot_be_relaxed =
-        problems.iter().any(|p| matches!(p.cause, Cause::Immutable | Cause::Storage | Cause::Conflict));
-    let is_refused = inputs.iter().any(|input| cannot_be_relaxed || !comparison.is_relaxed(input));
+    let is_refused = inputs.iter().any(|input| cannot_be_relaxed(problems) || !comparison.is_relaxed(input));
     // The Component's own edit is reported at its place in the files, and a Component that is already invalid does not
     // block an edit.
     let was_sound = !comparison.is_edited(&id) && earlier.is_none_or(|earlier| !earlier.refuses());

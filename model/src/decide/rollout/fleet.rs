@@ -126,7 +126,7 @@ impl<'a> Cluster<'a> {
             && last.to > rollout.stable
             && rollout.earlier.contains(&last.from)
         {
-            let is_fine = matches!(standing, Standing::Ready { .. } | Standing::Idle);
+            let is_fine = standing.is_fine();
             // An edit may arrive while a later wave is busy with a good revision. Those Components have not failed, so
             // they must not get the untested revision before the canary does.
             let is_interrupted = match last.step {

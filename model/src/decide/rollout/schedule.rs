@@ -160,14 +160,16 @@ pub(super) struct Outcome {
     pub after: Option<Duration>,
 }
 
-impl Member {
-    fn is_fine(&self) -> bool {
-        matches!(self.standing, Standing::Ready { .. } | Standing::Idle)
+impl Standing {
+    pub fn is_fine(self) -> bool {
+        matches!(self, Self::Ready { .. } | Self::Idle)
     }
+}
 
+impl Member {
     /// Whether the Component has been moved, and has not become Ready since.
     pub fn is_unproven(&self) -> bool {
-        matches!(self.turn.step, Step::Trying | Step::Failed) && !self.is_fine()
+        matches!(self.turn.step, Step::Trying | Step::Failed) && !self.standing.is_fine()
     }
 
     /// Whether it has yet to be moved in this attempt.
@@ -423,7 +425,7 @@ impl Round<'_> {
                 continue;
             }
             let follows_another = !repairs_first && member.rolls_after.iter().any(|other| unfinished.contains(other));
-            let is_interrupted = member.turn.was_ready && !member.is_fine() && self.reruns_a_trial(member);
+            let is_interrupted = member.turn.was_ready && !member.standing.is_fine() && self.reruns_a_trial(member);
             let change = match member.standing {
                 Standing::Busy => continue,
                 Standing::Idle => Move::Pass,
