@@ -1,12 +1,16 @@
 //! What an edit would do to the live Components that depend on the edited object.
 
+mod report;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{RELAX, dry_runs::DryRuns, preflight, relaxed, service_account};
+use super::{dry_runs::DryRuns, preflight, relaxed, service_account};
 use crate::{
-    CachedObject, Cause, Id, Kind, Observed, Path, Plan, Problem, Problems, ResolvedComponent,
+    CachedObject, Cause, Id, Kind, Observed, Plan, Problem, Problems, ResolvedComponent,
     api::Stored,
     decide::{
         rollout::{Preview, as_rolled_out},
@@ -15,7 +19,6 @@ use crate::{
     labels,
     observed::{Overlay, Query},
     plan::{claimants, plan_after},
-    wording::{NAMED, count, some_of},
 };
 
 /// An edit of one object, with the object as it is before and after.
@@ -179,92 +182,6 @@ impl Edit {
     pub fn is_refused_for(&self, why: &[Problem]) -> bool {
         !self.relaxed || cannot_be_relaxed(why)
     }
-
-    /// Turns the impact into a denial, or else into warnings.
-    pub fn report(&self, impact: &Impact) -> Problems {
-        let mut problems = Problems::default();
-        let (refused, waved): (Vec<_>, Vec<_>) = impact.broken.iter().partition(|(_, why)| self.is_refused_for(why));
-        if !refused.is_empty() {
-            let how = if refused.iter().any(|(_, why)| cannot_be_relaxed(*why)) {
-                "stackgate.dev/admission: warn does not relax immutability, storage or name conflicts".to_owned()
-            } else {
-                format!("mend them first, or if they change in the same commit, {RELAX}")
-            };
-            self.name(&refused, Cause::Invalid, "would break", &how, &mut problems);
-            // The edit is denied, so warnings about its other effects would be misleading.
-            return problems;
-        }
-        let warnings = [
-            (impact.at_risk.iter().collect(), "puts at risk the data of", "back up what is needed first"),
-            (waved, "will break", "they keep their last good children until mended"),
-            (impact.waiting.iter().collect(), "will hold up", "they keep their last good children meanwhile"),
-            (impact.unfit.iter().collect(), "does not fit", "they do not work without it either"),
-        ];
-        for (hit, verb, how) in warnings.iter().filter(|(hit, ..)| !hit.is_empty()) {
-            self.name(hit, Cause::Notice, verb, how, &mut problems);
-        }
-        if !impact.shrinking.is_empty() {
-            let each = impact.shrinking.iter().map(|(id, [now, then])| format!("{} ({now} to {then})", id.qualified()));
-            let those = count(impact.shrinking.len(), "Component");
-            problems.notice(Path::default(), format!("{those} will run fewer pods: {}", some_of(each, ", ")));
-        }
-        if !impact.running_jobs.is_empty() {
-            let names = some_of(impact.running_jobs.iter().map(Id::qualified), ", ");
-            let those = count(impact.running_jobs.len(), "Component");
-            problems.notice(Path::default(), format!("{those} will run a Job or hook: {names}"));
-        }
-        if !impact.restarting.is_empty() {
-            let names = some_of(impact.restarting.iter().map(Id::qualified), ", ");
-            problems.notice(
-                Path::default(),
-                format!("{} will restart: {names}", count(impact.restarting.len(), "Component")),
-            );
-        }
-        impact.rollout.warn(&mut problems);
-        if !impact.keeping_identity.is_empty() {
-            problems.notice(Path::default(), service_account::warning(&impact.keeping_identity));
-        }
-        problems
-    }
-
-    fn name(&self, hit: &[(&Id, &Vec<Problem>)], cause: Cause, verb: &str, how: &str, problems: &mut Problems) {
-        let rest = hit.len().saturating_sub(NAMED);
-        let rest =
-            if rest > 0 { format!(" (the first {NAMED} are named, and {rest} more are not)") } else { String::new() };
-        problems.add(
-            cause,
-            "spec",
-            format!(
-                "this {} {verb} {}{rest}; {how}",
-                self.id.kind,
-                count(hit.len(), hit.first().map_or(Kind::Component, |(id, _)| id.kind).name())
-            ),
-        );
-        for (id, why) in hit.iter().take(NAMED) {
-            let reasons = some_of(why.iter(), "; ");
-            problems.add(cause, self.field_behind(why), format!("{verb} {}: {reasons}", id.qualified()));
-        }
-    }
-
-    /// The edited object's field that a Component's problem comes from, as far as that can be told.
-    fn field_behind(&self, why: &[Problem]) -> Path {
-        let (Kind::Template, Some(Problem { path, cause, .. })) = (self.id.kind, why.first()) else {
-            return Path::new("spec");
-        };
-        let under = |field| path.starts_with(&Path::new(field));
-        let first = |steps| path.steps().iter().take(steps).cloned().collect();
-        match cause {
-            Cause::Forbidden if under("spec.templateRevision") => Path::new("spec.rollout.minRevision"),
-            Cause::Forbidden if under("spec.template") => Path::new("spec.namespaceSelector"),
-            Cause::Forbidden => Path::new("spec.runtime.expose"),
-            Cause::Storage if under("spec.template") => Path::new("spec.replaces"),
-            Cause::Storage if under("spec.replicas") => Path::new("spec.storage"),
-            _ if under("spec.monitors") => first(4),
-            _ if under("spec.variables") => first(3),
-            _ if under("spec.config") || under("spec.storage") || under("spec.keys") => first(2),
-            _ => Path::new("spec"),
-        }
-    }
 }
 
 pub(crate) fn cannot_be_relaxed<'a>(why: impl IntoIterator<Item = &'a Problem>) -> bool {
@@ -394,115 +311,5 @@ impl Impact {
         let message = format!("it would need {child}, and so would {:?}; put .Name in its name", rival.name);
         self.broken.insert(id.clone(), vec![Problem::new(Cause::Conflict, "metadata.name", message)]);
         self.rivals.insert(id.clone(), rival.clone());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::world::World;
-
-    const TEMPLATE: &str = "
-        kind: Template
-        metadata: {name: db}
-        spec:
-          variables: {tag: {default: a}}
-          keys: [{name: admin}]
-          storage: [{name: data, size: 1Gi}]
-          runtime: {pod: {containers: [{name: db, image: 'one:{{ .Variables.tag }}'}]}}";
-
-    const CLAIM: &str = r#"
-        kind: PersistentVolumeClaim
-        metadata:
-          name: db-data
-          labels: {app.kubernetes.io/managed-by: stackgate, stackgate.dev/component: db}
-          annotations: {stackgate.dev/record: '{"template": "db", "retained": true, "keys": {"admin": "admin"}}'}
-        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
-        ---
-        kind: Secret
-        metadata: {name: db-admin, labels: {app.kubernetes.io/managed-by: stackgate, stackgate.dev/component: db}}
-        data: {admin: eA==}"#;
-
-    fn component(namespace: &str, name: &str, tag: &str) -> String {
-        format!(
-            "{{kind: Component, metadata: {{name: {name}, namespace: {namespace}}}, spec: {{template: db, variables: {{tag: {tag}}}}}}}"
-        )
-    }
-
-    fn assess(world: &World, from: &str, to: &str) -> (Edit, Impact) {
-        let (id, new) = world.read(&TEMPLATE.replace(from, to));
-        let edit = Edit::new(id.clone(), world.observed().get(&id), new);
-        let impact = edit.assess(&edit.affected(world.observed()), world.observed());
-        (edit, impact)
-    }
-
-    #[test]
-    fn each_distinct_deployment_is_tried_once_before_any_is_in_a_second_namespace() {
-        let all = [("a", "p", "old"), ("a", "q", "old"), ("b", "p", "old"), ("c", "p", "new")];
-        let world = World::of(TEMPLATE).with(&all.map(|(ns, name, tag)| component(ns, name, tag)).join("---"));
-        let dry_runs = assess(&world, "one:", "two:").1.take_dry_runs();
-        let dry_runs: Vec<_> = dry_runs.iter().map(|group| some_of(group.iter().map(Id::qualified), " ")).collect();
-        assert_eq!(dry_runs, ["a/p a/q", "c/p", "b/p"]);
-    }
-
-    #[test]
-    fn deployments_that_differ_never_share_a_dry_run() {
-        let groups = |components: [String; 2], to: &str| {
-            let world = World::of(TEMPLATE).with(&components.join("---"));
-            assess(&world, "name: db, image: 'one:{{ .Variables.tag }}'", to).1.take_dry_runs().len()
-        };
-        let alike = || [component("shop", "p", "a"), component("shop", "q", "a")];
-        assert_eq!(groups(alike(), "name: db, image: two"), 1);
-        assert_eq!(groups(alike(), "name: db, image: '{{ .Name }}'"), 2);
-        assert_eq!(groups(alike(), "name: db, image: '{{ .Name }}-server'"), 2);
-        let [one, other] = alike();
-        assert_eq!(
-            groups([one, other.replace("template: db", "template: db, replicas: 0")], "name: db, image: two"),
-            2
-        );
-    }
-
-    #[test]
-    fn an_edit_that_is_valid_but_costly_is_admitted_with_a_warning() {
-        let world = World::of(TEMPLATE).with(&component("shop", "db", "a")).with(CLAIM);
-        let table = [
-            ("size: 1Gi", "size: 1Gi, retain: false", r#""db-data" will no longer outlive its Component"#),
-            ("name: data", "name: files", r#""db-data" will no longer be mounted"#),
-            ("name: admin", "name: root", r#"Secret "db-admin" will no longer be used"#),
-            ("{tag:", "{peer: {type: component, default: absent}, tag:", "will hold up shop/db: spec.variables.peer"),
-        ];
-        for (from, to, warning) in table {
-            let (edit, impact) = assess(&world, from, to);
-            let report = edit.report(&impact);
-            assert!(!report.refuses() && report.to_string().contains(warning), "{report}");
-        }
-    }
-
-    #[test]
-    fn data_is_guarded_while_its_component_is_invalid_or_gone() {
-        let invalid = World::of(TEMPLATE).with(&component("shop", "db", "1")).with(CLAIM);
-        let report = |from, to| {
-            let (edit, impact) = assess(&invalid, from, to);
-            edit.report(&impact)
-        };
-        assert!(report("one:", "two:").is_empty());
-        assert!(report("name: admin", "name: root").to_string().contains(r#""db-admin" will no longer be used"#));
-        assert!(report("size: 1Gi", "size: 1Mi").refusals().any(|problem| problem.message.contains("cannot shrink")));
-
-        let renamed = TEMPLATE.replace("name: admin", "name: root").replace("size: 1Gi", "size: 1Gi, retain: false");
-        let warnings = World::of(&renamed).with(CLAIM).accepts(&component("shop", "db", "a")).to_string();
-        assert!(warnings.contains("no longer outlive") && warnings.contains("no longer be used"), "{warnings}");
-    }
-
-    #[test]
-    fn an_edit_that_stops_pods_says_so() {
-        let running = "
-            kind: Deployment
-            metadata: {name: db, labels: {app.kubernetes.io/managed-by: stackgate, stackgate.dev/component: db}}
-            spec: {replicas: 5}";
-        let stateless = TEMPLATE.replace("storage: [{name: data, size: 1Gi}]", "");
-        let world = World::of(&stateless).with(&component("shop", "db", "a")).with(running);
-        let (edit, impact) = assess(&world, "one:", "one:");
-        assert!(edit.report(&impact).to_string().contains("1 Component will run fewer pods: shop/db (5 to 1)"));
     }
 }
