@@ -8,22 +8,18 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, Environment, block_on, contains, eventually};
+use stackgate_harness::{Cluster, Environment, contains, eventually};
 use stackgate_model::{Id, Kind};
 
 use crate::{
     load::{API, component, planner, post, send_all},
     setup,
+    timeline::{Timeline, resource_version},
 };
 
 pub const MANY: usize = 1000;
 pub const MOST: usize = 10_000;
 const PER_NAMESPACE: usize = 100;
-
-const POLL: Duration = Duration::from_millis(25);
-/// The cluster is at rest if it has had only a Lease's renewals during so many polls.
-const POLLS_AT_REST: usize = 120;
-const LEASE_RENEWALS: u64 = 5;
 
 /// Returns the namespace and name of each Component.
 pub fn names(count: usize) -> impl DoubleEndedIterator<Item = (String, String)> {
@@ -59,13 +55,11 @@ pub fn waiting(count: usize) -> (Environment, u64) {
 
 /// Waits until the status of every Component is as wanted.
 pub fn wait_for_all(cluster: &Cluster, wanted: impl Fn(&Value) -> bool) {
-    // The wait below has a deadline, so the long part comes before it.
-    Timeline::default().record_until_rest(cluster);
-    let behind = || {
-        Timeline::default().record_until_rest(cluster);
-        cluster.list_everywhere("component", "").iter().filter(|one| !wanted(&one["status"])).count()
-    };
-    eventually("the Components' statuses", behind, |behind| *behind == 0);
+    Timeline::default().wait_for("the Components' statuses", cluster, || {
+        let behind = cluster.list_everywhere("component", "").iter().filter(|one| !wanted(&one["status"])).count();
+        ensure!(behind == 0, "{behind} are behind");
+        Ok(())
+    });
 }
 
 /// Waits until Stackgate has reconciled so many Components since it started, and has no more to do.
@@ -90,43 +84,8 @@ pub fn seconds_to_converge(cluster: &Cluster, template: &Value, edit: impl FnOnc
     let started = Instant::now();
     edit();
     let mut timeline = Timeline::default();
-    // The wait below has a deadline, so the long part comes before it.
-    timeline.record_until_rest(cluster);
-    let observe = || {
-        timeline.record_until_rest(cluster);
-        last_write(cluster, template).map_err(|error| format!("{error:#}"))
-    };
-    let last = eventually("every child to be as planned", observe, Result::is_ok).unwrap();
+    let last = timeline.wait_for("every child to be as planned", cluster, || last_write(cluster, template));
     (timeline.first_seen(last) - started).as_secs_f64()
-}
-
-/// etcd's revision at each poll.
-#[derive(Default)]
-struct Timeline(Vec<(Instant, u64)>);
-
-impl Timeline {
-    fn record_until_rest(&mut self, cluster: &Cluster) {
-        let client = cluster.client();
-        let request = http::Request::get("/api/v1/namespaces?limit=1").body(Vec::new()).unwrap();
-        let first = self.0.len();
-        loop {
-            let now = resource_version(&block_on(client.request(request.clone())).unwrap());
-            self.0.push((Instant::now(), now));
-            let earlier = self.0[first..].iter().nth_back(POLLS_AT_REST);
-            if earlier.is_some_and(|(_, earlier)| now - earlier <= LEASE_RENEWALS) {
-                return;
-            }
-            sleep(POLL);
-        }
-    }
-
-    fn first_seen(&self, revision: u64) -> Instant {
-        self.0.iter().find(|(_, seen)| *seen >= revision).map_or_else(Instant::now, |(at, _)| *at)
-    }
-}
-
-fn resource_version(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
 }
 
 fn list(cluster: &Cluster, kind: Kind) -> BTreeMap<Id, Value> {

@@ -17,6 +17,7 @@ mod pods;
 mod resources;
 mod rollout;
 mod scale;
+mod timeline;
 
 use stackgate_harness::Setup;
 

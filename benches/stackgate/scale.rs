@@ -10,7 +10,7 @@ use stackgate_harness::Environment;
 use crate::{
     bare, diff,
     figures::{Samples, Target, absolute, mebibytes, milliseconds, relative},
-    fleet::{MANY, MOST, names, seconds_to_converge, wait_idle, waiting, writes},
+    fleet::{MANY, MOST, cpu_seconds, names, seconds_to_converge, wait_idle, waiting, writes},
     load::{component, direct, latencies, review, template},
 };
 
@@ -59,12 +59,15 @@ fn edit_during_a_roll(cluster: &Environment, count: usize) -> f64 {
 
 /// Each round has new clusters.
 pub fn run_many(rounds: usize) {
-    let [mut floor, mut converged, mut impact, mut edit, mut idle, mut memory, mut written] = <[Samples; 7]>::default();
+    let [mut floor, mut converged, mut busy] = <[Samples; 3]>::default();
+    let [mut impact, mut edit, mut idle, mut memory, mut written] = <[Samples; 5]>::default();
     for _ in 0..rounds {
         floor.push(bare::seconds_to_converge(MANY));
         let (cluster, idle_memory) = waiting(MANY);
         idle.push(mebibytes(idle_memory));
+        let before = cpu_seconds(cluster.stackgate.pid());
         converged.push(converge(&cluster, MANY));
+        busy.push(cpu_seconds(cluster.stackgate.pid()) - before);
         impact.push(impact_milliseconds(&cluster));
         let peak = cluster.stackgate.peak_memory();
         written.push(writes_on_restart(&cluster, MANY));
@@ -78,6 +81,7 @@ pub fn run_many(rounds: usize) {
         &floor,
         Target::AtMost(1.2),
     );
+    relative("Stackgate's own CPU time in that, against the time that it took", "s", &busy, &converged, Target::None);
     absolute("impact of a Template edit on 1,000", "ms", &impact, 150.0);
     absolute("one edit while 1,000 are being rolled", "ms", &edit, 1000.0);
     absolute("peak memory, idle", "MiB", &idle, 25.0);
