@@ -172,6 +172,16 @@ impl Api {
         }
     }
 
+    /// Reads an object from the API server. Fails with `Stale` if it is gone, replaced, or being deleted.
+    pub async fn confirm_not_deleted(&self, id: &Id, uid: &str) -> Result<(), Error> {
+        let metadata = self.get::<PartialObjectMeta>(id).await?.map(|live| live.metadata).unwrap_or_default();
+        if metadata.uid.as_deref() == Some(uid) && metadata.deletion_timestamp.is_none() {
+            Ok(())
+        } else {
+            Err(Error::Stale(id.clone()))
+        }
+    }
+
     /// Asks the API server whether any Component uses this Template. It selects by the label that the webhook adds,
     /// since a field selector on a custom resource needs Kubernetes 1.31.
     pub async fn is_used(&self, template: &str) -> Result<bool, Error> {

@@ -166,6 +166,11 @@ impl<'a> Pass<'a> {
 
     async fn perform(&self, action: &Action) -> Result<(), Error> {
         let api = &self.children.api;
+        // The garbage collector may have orphaned the child for a deletion that the cache has yet to see. With its owner
+        // reference back, the child would be deleted after all.
+        if action.adds_owner() {
+            api.confirm_not_deleted(&self.resolved.id, self.resolved.component.uid()).await?;
+        }
         match action {
             Action::Apply { manifest, existing, if_pods_roll } => {
                 let mut overridden = Vec::new();

@@ -197,6 +197,24 @@ fn pods_that_are_no_longer_a_components_hold_nothing_up() {
 }
 
 #[test]
+fn orphaned_children_are_not_taken_back_by_a_cache_that_has_missed_the_deletion() {
+    let cluster = setup().with_proxy().start();
+    let (ns, proxy) = (cluster.namespace("orphans"), cluster.proxy());
+    Web::applied(&ns, "{}").run(&ns, "web", "{}");
+    let pods = ns.names("pod", "");
+    // Stackgate sees the garbage collector remove the owner references, but not the deletion that caused it.
+    proxy.inject(Requests::to("/components").watch(true), Fault::Silence);
+    eventually("the watch is open", || proxy.silence_watches("/components"), |open| *open == 1);
+    ns.kubectl(&["delete", "component/web", "--cascade=orphan", "--wait=false"]);
+    let is_owned = || ns.get("deployment/web")["metadata"]["ownerReferences"].is_array();
+    eventually("the Deployment is orphaned", is_owned, |is_owned| !is_owned);
+
+    ns.wait_gone("component/web");
+    assert!(!is_owned() && ns.exists("service/web"));
+    assert_eq!(ns.names("pod", ""), pods);
+}
+
+#[test]
 fn pods_that_have_outlived_their_deployment_go_with_their_component() {
     let ns = shared().namespace("strays");
     Web::applied(&ns, "{}").run(&ns, "web", "{}");

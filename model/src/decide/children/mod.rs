@@ -9,5 +9,5 @@ mod prune;
 pub use manifest::{Digests, Manifest, apply_patch};
 pub use ownership::Takeover;
 pub use prune::{Cleanup, cleanup, obsolete};
-pub(super) use prune::{has_old_pods, replica_sets_in_doubt, replica_sets_left, taken_over};
+pub(super) use prune::{has_old_pods, is_orphaned, is_orphaning, replica_sets_in_doubt, replica_sets_left, taken_over};
 pub(crate) use prune::{is_disposable, is_needed, is_retained};

@@ -142,17 +142,29 @@ pub(crate) fn replica_sets_in_doubt(component: &Id, observed: &dyn Observed) -> 
     of_each_pod.into_iter().collect()
 }
 
-/// Returns the next step in deleting a Component. The pods go first, so that they keep their Service
-/// and config while they shut down.
+/// Whether the Component is being deleted with `--cascade=orphan`. The garbage collector soon removes this finalizer, so
+/// a reconcile may never see it, and has to ask [`is_orphaned`] too.
+pub(crate) fn is_orphaning(component: &Component) -> bool {
+    component.finalizers().iter().any(|finalizer| finalizer == "orphan")
+}
+
+/// Whether a child has to be left in place when its Component is deleted.
+pub(crate) fn is_orphaned(child: &LiveChild, component: &Component) -> bool {
+    let has_lost_its_owner = child.applied.split_once('/').is_some_and(|(_, uid)| uid == component.uid());
+    // An adopted object gets its owner reference with its first apply. Until then nothing on it shows whether the
+    // deletion was meant to orphan it.
+    let is_yet_to_be_owned = child.kept.is_some() && !child.made_by_stackgate();
+    child.owner.is_none() && (has_lost_its_owner || is_yet_to_be_owned)
+}
+
+/// Returns the next step in deleting a Component. The pods go first, so that they keep their Service and config while
+/// they shut down.
 pub fn cleanup(component: &Component, observed: &dyn Observed) -> Cleanup {
     let id = Kind::Component.id_of(component);
-    if component.finalizers().iter().any(|finalizer| finalizer == "orphan") {
+    if is_orphaning(component) {
         return Cleanup::Done;
     }
-    // A child that was applied for this very Component and has lost its owner was orphaned on purpose.
-    let orphaned = |child: &LiveChild| {
-        child.owner.is_none() && child.applied.split_once('/').is_some_and(|(_, uid)| uid == component.uid())
-    };
+    let orphaned = |child: &LiveChild| is_orphaned(child, component);
     let mut workloads = observed.children(&id);
     workloads.retain(|child| child.id.kind.is_workload() && (child.id.name == id.name || is_disposable(child, &id)));
     if !workloads.iter().any(|workload| orphaned(workload)) && !taken_over(&id, observed) {
@@ -227,6 +239,18 @@ mod tests {
         assert_eq!(names(&pruned), ["db-env"], "only the restored ConfigMap is ours");
         let Cleanup::Delete(deleted) = cleanup(&world.component("db"), world.observed()) else { panic!() };
         assert_eq!(names(&deleted), ["db-env"]);
+    }
+
+    #[test]
+    fn an_adopted_workload_is_deleted_only_once_it_has_been_applied() {
+        let step = |metadata: Value| {
+            let world = World::of(&labelled("Deployment", "db", metadata)).with(DB);
+            cleanup(&world.component("db"), world.observed())
+        };
+        let mut adopted = json!({"annotations": {labels::ADOPTED: "{}"}});
+        assert!(matches!(step(adopted.clone()), Cleanup::Done));
+        adopted["managedFields"] = json!([{"manager": "stackgate", "operation": "Apply"}]);
+        assert!(matches!(step(adopted), Cleanup::Delete(_)));
     }
 
     #[test]

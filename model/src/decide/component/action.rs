@@ -129,6 +129,20 @@ impl Action {
         }
     }
 
+    /// Whether the action makes the Component the owner of an existing object that has none.
+    pub fn adds_owner(&self) -> bool {
+        match self {
+            Self::Apply { manifest, existing: Some(existing), .. }
+            | Self::ApplyKey { manifest, existing: Some(existing), .. } => {
+                existing.owner.is_none() && manifest.owner.is_some()
+            }
+            Self::Patch { existing, patch, .. } => {
+                existing.owner.is_none() && patch["metadata"]["ownerReferences"].is_array()
+            }
+            _ => false,
+        }
+    }
+
     /// Whether the action changes an object's content, as opposed to labelling, scaling or stopping it.
     pub(super) fn is_change(&self) -> bool {
         !matches!(self.key().1, Purpose::Category | Purpose::Scale | Purpose::Stop)

@@ -10,7 +10,7 @@ use crate::{
     Id, Plan, ResolvedComponent,
     api::{DeletionPolicy, Stored},
     decide::{
-        children::{has_old_pods, is_retained},
+        children::{has_old_pods, is_orphaned, is_orphaning, is_retained},
         readiness::held,
     },
     inventory::{Entry, Identity, Inventory, WORKLOAD},
@@ -179,7 +179,7 @@ pub(super) fn tear_down(
     located: &BTreeMap<Identity, Located>,
     only_after_workload: bool,
 ) -> Removal {
-    if resolved.component.finalizers().iter().any(|finalizer| finalizer == "orphan") {
+    if is_orphaning(resolved.component) {
         return Removal::default();
     }
     let erases = resolved
@@ -188,9 +188,6 @@ pub(super) fn tear_down(
         .is_some_and(|stack| stack.terminating() && stack.spec.deletion_policy == DeletionPolicy::Delete);
     let mut inventory = current(resolved);
     inventory.0.retain(|entry| !only_after_workload || entry.after.contains(WORKLOAD));
-    // An object that was applied with this very Component as its owner, and has lost it, was orphaned on purpose.
-    let is_orphaned = |child: &LiveChild| {
-        child.owner.is_none() && child.applied.split_once('/').is_some_and(|(_, uid)| uid == resolved.component.uid())
-    };
-    Removal::of(&inventory, located, |child| !is_orphaned(child) && (erases || !is_retained(child)))
+    let goes = |child: &LiveChild| !is_orphaned(child, resolved.component) && (erases || !is_retained(child));
+    Removal::of(&inventory, located, goes)
 }
