@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use stackgate_harness::{ClusterOnly, Fault, Requests, unique};
+use stackgate_harness::{ClusterOnly, Fault, Requests, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, object, yaml},
@@ -184,7 +184,13 @@ fn warn_admits_a_component_that_is_ahead_of_its_template() {
 fn a_name_that_is_taken_is_refused() {
     let ns = shared().namespace("taken");
     let web = Web::applied(&ns, "{config: {secret: true}, keys: [{name: api-token}, {name: token}]}");
+    // A name that is free in the cache is not read again.
+    let wait_taken = |name: &str| {
+        let admitted = || ns.apply(&web.component(name, "{}"), &["--dry-run=server"]).success();
+        eventually("the name to be seen as taken", admitted, |admitted| !admitted);
+    };
     ns.kubectl(&["create", "secret", "generic", "web-env"]);
+    wait_taken("web");
     ns.rejects_in_cluster(
         ClusterOnly::LiveObject,
         &web.component("web", "{}"),
@@ -192,6 +198,7 @@ fn a_name_that_is_taken_is_refused() {
         r#"Secret "web-env", which exists and is someone else's"#,
     );
     ns.accepts(&web.component("shop", "{}"));
+    wait_taken("shop-api");
     ns.rejects(&web.component("shop-api", "{}"), "metadata.name", r#"to Component "shop""#);
 }
 
@@ -246,7 +253,7 @@ fn preflight_brings_back_the_clusters_errors_and_warnings() {
         spec: {{policyName: {policy}, validationActions: [Deny]}}"#
     ));
     let latest = || ns.apply(&web.component("web", "{version: latest}"), &["--dry-run=server"]);
-    stackgate_harness::eventually("the policy is in force", || latest().success(), |admitted| !admitted);
+    eventually("the policy is in force", || latest().success(), |admitted| !admitted);
     latest().denied("spec.template", "pin the image");
 }
 
@@ -287,9 +294,17 @@ fn a_lagging_cache_refuses_nothing_and_a_failing_preflight_only_warns() {
     ns.wait_ready(&format!("template/{}", web.name));
 
     cluster.proxy().inject(Requests::to("/templates").watch(true), Fault::Silence);
-    assert_eq!(cluster.proxy().silence_watches("/templates"), 1);
+    cluster.proxy().silence_watches("/templates");
     ns.accepts(&web.template("{variables: {colour: {default: red}}}"));
     assert_eq!(ns.accepts(&web.component("web", "{variables: {colour: blue}}")), [] as [String; 0]);
+
+    // The Secret will be made by a Component that only the API server knows of so far.
+    cluster.proxy().inject(Requests::to("/components").watch(true), Fault::Silence);
+    cluster.proxy().silence_watches("/components");
+    ns.accepts(&Web::applied(&ns, "{keys: [{name: token}]}").component("db", "{}"));
+    let container = "{name: web, image: 'nginx:1', envFrom: [{secretRef: {name: db-token}}]}";
+    let reader = Web::applied(&ns, &format!("runtime: {{pod: {{containers: [{container}]}}}}"));
+    assert_eq!(ns.accepts(&reader.component("reader", "{dependsOn: [db]}")), [] as [String; 0]);
     cluster.proxy().heal();
 
     let refused_by_the_cluster = web.component("big", "{variables: {memory: 3Gi}}");

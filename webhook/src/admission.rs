@@ -93,7 +93,7 @@ impl Admission {
             let unknown = matches!(&object, CachedObject::Component(component) if observed.template(&component.spec.template).is_none());
             (MetadataChanges::of(&object, observed), unknown)
         };
-        let ((mut changes, _), _) = self.decide(deadline_after(request, 0.5), changes, |(_, unknown)| *unknown).await;
+        let ((mut changes, _), ..) = self.decide(deadline_after(request, 0.5), changes, |(_, unknown)| *unknown).await;
         if let CachedObject::Component(component) = &object {
             let adoptable = self.adoption(request, component, deadline_after(request, 0.7)).await.annotation;
             if adoptable.as_deref() != component.annotation(labels::ADOPTABLE) {
@@ -156,7 +156,7 @@ impl Admission {
         let unchecked = self.apply_schemas(&mut new, old.as_mut(), deadline_after(request, 0.4)).await;
         let deadline = deadline_after(request, 0.7);
         let judged = |observed: &dyn Observed| judge_object(&new, old.as_ref(), observed);
-        let (judgement, unconfirmed) = self
+        let (judgement, unconfirmed, read) = self
             .decide(deadline, judged, |judgement| !judgement.problems.is_empty() || judgement.needs_unwatched_name)
             .await;
         let Judgement { mut problems, access, plans, .. } = judgement;
@@ -170,8 +170,9 @@ impl Admission {
             problems.extend(self.check_rights(&request.user_info, compiled, deadline).await);
         }
         if let Some(plans) = plans {
-            let observed = Overlay { base: &*self.cache, changes: &self.assumed };
-            let worlds = Worlds::unchanged(if self.assumed.is_empty() { &*self.cache } else { &observed });
+            // The checks must see what the plan saw, such as a Component that came just before in the same file.
+            let observed = Overlay { base: &*self.cache, changes: &read };
+            let worlds = Worlds::unchanged(if read.is_empty() { &*self.cache } else { &observed });
             let replan = |observed: &dyn Observed| {
                 judged(observed).plans.map(|plans| plans.dry_runs(Worlds::unchanged(observed))).unwrap_or_default()
             };

@@ -28,9 +28,12 @@ pub async fn get(client: &Client, id: &Id) -> kube::Result<Option<String>> {
     }
 }
 
+/// The objects that a decision has used in place of the cache's.
+type Reads = BTreeMap<Id, Option<CachedObject>>;
+
 struct Fresh<'a> {
     cache: &'a dyn Observed,
-    read: BTreeMap<Id, Option<CachedObject>>,
+    read: Reads,
     unread: Mutex<BTreeSet<Id>>,
 }
 
@@ -72,13 +75,16 @@ impl Admission {
         deadline: Instant,
         decide: impl Fn(&dyn Observed) -> T,
         in_doubt: impl Fn(&T) -> bool,
-    ) -> (T, Option<Problem>) {
+    ) -> (T, Option<Problem>, Reads) {
         let decision = if self.assumed.is_empty() {
             decide(&*self.cache)
         } else {
             decide(&Overlay { base: &*self.cache, changes: &self.assumed })
         };
-        if in_doubt(&decision) { self.decide_afresh(deadline, decide).await } else { (decision, None) }
+        if !in_doubt(&decision) {
+            return (decision, None, self.assumed.clone());
+        }
+        self.read_and_decide(deadline, decide).await
     }
 
     /// Decides on objects read from the API server. Also returns a notice if some of them could not be read.
@@ -87,12 +93,21 @@ impl Admission {
         deadline: Instant,
         decide: impl Fn(&dyn Observed) -> T,
     ) -> (T, Option<Problem>) {
+        let (decision, unconfirmed, _) = self.read_and_decide(deadline, decide).await;
+        (decision, unconfirmed)
+    }
+
+    async fn read_and_decide<T>(
+        &self,
+        deadline: Instant,
+        decide: impl Fn(&dyn Observed) -> T,
+    ) -> (T, Option<Problem>, Reads) {
         let mut fresh = Fresh { cache: &*self.cache, read: self.assumed.clone(), unread: Mutex::default() };
         loop {
             let decision = decide(&fresh);
             let unread = std::mem::take(fresh.unread.get_mut().unwrap_or_else(PoisonError::into_inner));
             if unread.is_empty() {
-                return (decision, None);
+                return (decision, None, fresh.read);
             }
             let reads = stream::iter(unread).map(|id| self.read_afresh(id)).buffer_unordered(8).try_collect::<Vec<_>>();
             let why = match timeout_at(deadline, reads).await {
@@ -104,7 +119,7 @@ impl Admission {
                 Err(_) => "no answer in time".to_owned(),
             };
             let message = format!("the cluster could not be read again ({why}); if you have just changed it, retry");
-            return (decision, Some(Problem::new(Cause::Notice, Path::default(), message)));
+            return (decision, Some(Problem::new(Cause::Notice, Path::default(), message)), fresh.read);
         }
     }
 
