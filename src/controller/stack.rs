@@ -59,9 +59,11 @@ pub async fn reconcile(context: &Context, id: &Id) -> Result<Next, Error> {
 /// Creates or updates the Stack's namespace. Returns the health to report if something prevents that.
 async fn keep_namespace(context: &Context, stack: &Stack) -> Result<Option<Health>, Error> {
     let id = Kind::Namespace.named(stack.name());
+    // The version is read first, so that it is never newer than the namespace that the patch is decided on.
+    let version = context.caches.version(&id);
     let present = context.observed().namespace(stack.name());
     let wanted = namespace::wanted(stack, present.as_deref());
-    let Some(present) = present else {
+    let (Some(version), Some(present)) = (version, present) else {
         confirm_stack(context, stack).await?;
         let (labels, annotations) = (Some(wanted.labels), Some(wanted.annotations));
         let metadata = ObjectMeta { name: Some(stack.name().to_owned()), labels, annotations, ..ObjectMeta::default() };
@@ -76,6 +78,7 @@ async fn keep_namespace(context: &Context, stack: &Stack) -> Result<Option<Healt
     if wanted != *present {
         let metadata = json!({
             "uid": present.uid,
+            "resourceVersion": version.to_string(),
             "labels": changes(&present.labels, &wanted.labels),
             "annotations": changes(&present.annotations, &wanted.annotations),
         });

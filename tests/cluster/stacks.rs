@@ -1,11 +1,11 @@
 //! A Stack while it lives: its namespace, versions, switches and status.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, ClusterOnly, condition, eventually, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Fault, Requests, condition, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, object, revisions},
-    shared,
+    setup, shared,
 };
 
 /// Makes a [`Web`] a Resource with a retained volume and a key.
@@ -86,14 +86,20 @@ fn a_stack_makes_its_namespace_and_keeps_its_labels_there() {
 fn a_namespace_that_exists_is_only_used_until_it_is_adopted() {
     let ns = shared().namespace("used");
     let before = ns.get(&namespace_of(&ns));
-    let warnings = ns.accepts(&stack(&ns, "{namespaceLabels: {team: a}}"));
+    // A cache that has yet to see the namespace, or its owner, finds nothing to warn of.
+    let warnings_of = |spec: &str| {
+        let dry_run = || ns.apply(&stack(&ns, spec), &["--dry-run=server"]).succeeded().warnings();
+        eventually("a warning", dry_run, |warnings| !warnings.is_empty());
+        ns.accepts(&stack(&ns, spec))
+    };
+    let warnings = warnings_of("{namespaceLabels: {team: a}}");
     assert_warns(&warnings, "spec.namespaceLabels: have no effect");
     ns.wait_ready(&stack_of(&ns));
     assert_eq!(ns.get(&namespace_of(&ns)), before);
 
     ns.patch(&namespace_of(&ns), &json!({"metadata": {"annotations": {"stackgate.dev/stack": "other"}}}));
     let conflict = "is annotated stackgate.dev/stack: other; remove that to adopt it";
-    assert_warns(&ns.accepts(&stack(&ns, "{namespaceLabels: {team: a}, adoptNamespace: true}")), conflict);
+    assert_warns(&warnings_of("{namespaceLabels: {team: a}, adoptNamespace: true}"), conflict);
     assert!(ns.wait_condition(&stack_of(&ns), "Stalled", true, "Conflict").ends_with(conflict));
     assert_eq!(ns.get(&namespace_of(&ns))["metadata"]["labels"]["team"], Value::Null);
 
@@ -104,6 +110,21 @@ fn a_namespace_that_exists_is_only_used_until_it_is_adopted() {
 }
 
 #[test]
+fn a_lagging_cache_does_not_take_a_namespace_from_its_new_owner() {
+    let cluster = setup().without_controllers().with_proxy().start();
+    let ns = cluster.namespace("claimed");
+    ns.accepts(&stack(&ns, "{}"));
+    ns.wait_ready(&stack_of(&ns));
+    cluster.proxy().inject(Requests::to("/namespaces?").watch(true), Fault::Silence);
+    cluster.proxy().silence_watches("/namespaces?");
+    ns.patch(&namespace_of(&ns), &json!({"metadata": {"annotations": {"stackgate.dev/stack": "other"}}}));
+
+    ns.accepts(&stack(&ns, "{adoptNamespace: true}"));
+    ns.wait_condition(&stack_of(&ns), "Stalled", true, "Conflict");
+    assert_eq!(ns.get(&namespace_of(&ns))["metadata"]["annotations"]["stackgate.dev/stack"], "other");
+}
+
+#[test]
 fn a_bad_stack_or_version_set_is_refused_with_the_field() {
     let named = |name| object("Stack", name, "{}").to_string();
     for name in ["default", "kube-anything", "stackgate-system"] {
@@ -111,9 +132,8 @@ fn a_bad_stack_or_version_set_is_refused_with_the_field() {
     }
     shared().rejects(&named("a.b"), "metadata.name", "names its namespace");
     let bad = object("Stack", &unique("bad"), "{namespaceLabels: {team: a b}, versionsFrom: A_B}").to_string();
-    let denial = shared().apply(&bad, &[]);
-    denial.denied("spec.namespaceLabels.team", "label value");
-    denial.denied("spec.versionsFrom", "A_B");
+    shared().rejects(&bad, "spec.namespaceLabels.team", "label value");
+    shared().rejects(&bad, "spec.versionsFrom", "A_B");
 
     let set = |spec| object("VersionSet", "default", spec).to_string();
     shared().rejects(&set("{templates: {web: ''}}"), "spec.templates.web", "is empty; give a version");
