@@ -46,6 +46,18 @@ struct Application {
     has_had_component: bool,
 }
 
+impl Application {
+    /// Returns the live Service and Deployment, which must still be the ones that were made by hand.
+    fn get_unreplaced(&self, ns: &Cluster) -> [Value; 2] {
+        [("service", &self.service), ("deployment", &self.deployment)].map(|(kind, made)| {
+            let live = ns.get(&format!("{kind}/{}", self.name));
+            assert_eq!(uid(&live), uid(made), "it has been replaced: {live}");
+            assert_eq!(live["spec"]["selector"], made["spec"]["selector"], "its selector has changed: {live}");
+            live
+        })
+    }
+}
+
 pub struct Adoptions {
     ns: Cluster,
     rng: Rng,
@@ -81,6 +93,7 @@ impl Adoptions {
             let created = self.ns.try_create(&object("Component", name, &spec.to_string()));
             application.has_had_component = note(&self.ns, &format!("adopt {name}"), created).is_some();
         } else if should_delete {
+            application.get_unreplaced(&self.ns);
             note(&self.ns, &format!("delete {component}"), self.ns.try_delete(&component)).unwrap();
             self.make_by_hand();
         } else {
@@ -99,12 +112,7 @@ impl Adoptions {
 
         let application = self.applications.last().unwrap();
         let name = &application.name;
-        let service = self.ns.get(&format!("service/{name}"));
-        let deployment = self.ns.get(&format!("deployment/{name}"));
-        for (live, made) in [(&service, &application.service), (&deployment, &application.deployment)] {
-            assert_eq!(uid(live), uid(made), "it has been replaced: {live}");
-            assert_eq!(live["spec"]["selector"], made["spec"]["selector"], "its selector has changed: {live}");
-        }
+        let [service, deployment] = application.get_unreplaced(&self.ns);
         if application.has_had_component {
             let component = self.ns.get(&format!("component/{name}"));
             ensure!(condition(&component, "Ready")["status"] == "True", "it is not Ready: {component}");

@@ -58,6 +58,7 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
     let mut ledger = Ledger::default();
     let mut editor = Editor::new(&cluster, rng.fork());
     let jobs = cluster.record("batch", "v1", "Job");
+    let replica_sets = cluster.record("apps", "v1", "ReplicaSet");
     editor.furnish(&mut ledger);
     let mut rollouts = Rollouts::start(cluster.namespace("fleet"), rng.fork());
     let mut adoptions = Adoptions::start(cluster.namespace("legacy"), rng.fork());
@@ -112,7 +113,7 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
         announce(&format!(
             "{adopted} applications were adopted; the canary has had {good} good and {bad} bad versions"
         ));
-        runs::check_no_pod_passed_a_failed_hook(&cluster);
+        runs::check_no_pod_passed_a_failed_hook(&replica_sets.states());
         let successes = runs::check_none_ran_again(&jobs.states());
         assert!(successes > 0, "no Job has run");
         announce(&format!("{successes} Jobs and hooks have succeeded, and none ran again"));
@@ -124,6 +125,11 @@ fn the_cluster_converges_and_loses_nothing_whatever_fails() {
             healed.elapsed(),
         ));
     }
+
+    // In a short run, every bad version may be superseded before it reaches the canary.
+    let (good, bad) = rollouts.check_history();
+    assert!(faults < 5 * ROUND || (good > 1 && bad > 0), "the canary has had {good} good and {bad} bad versions");
+    assert!(faults < ROUND || adoptions.check().unwrap() > 0, "nothing has been adopted");
 
     editor.delete_everything(&mut ledger);
     rest::wait(&cluster, &mut ledger, || Ok(()));

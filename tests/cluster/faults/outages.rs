@@ -5,11 +5,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use stackgate_harness::{Environment, Fault, Injected, Requests};
 
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 20] = [
     "/components",
     "/stacks",
     "/templates",
     "/versionsets",
+    "revisions",
     "/configdigests",
     "/workloadmonitors",
     "/helmreleases",
@@ -22,6 +23,7 @@ const KINDS: [&str; 18] = [
     "/configmaps",
     "/persistentvolume",
     "/services",
+    "/networkpolicies",
     "/pods",
     "/namespaces?",
 ];

@@ -71,6 +71,10 @@ impl Rollouts {
         let has_ended =
             outcome["status"] == "True" && outcome["observedGeneration"] == template["metadata"]["generation"];
         ensure!(has_ended, "the rollout has not ended as it should: {template}");
+        if outcome["reason"] == "RolledBack" {
+            let canary = self.ns.get(&format!("deployment/{CANARY}"));
+            ensure!(!image(&canary).contains(BAD), "it has not gone back: {canary}");
+        }
         for name in OTHERS.into_iter().chain((!is_bad).then_some(CANARY)) {
             let component = self.ns.get(&format!("component/{name}"));
             ensure!(condition(&component, "Ready")["status"] == "True", "it is not Ready: {component}");

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use stackgate_harness::{Environment, condition};
+use stackgate_harness::condition;
 
 /// The migration of the Component `app` always fails in this version.
 pub const FAILING_VERSION: &str = "fails";
 
-pub fn check_no_pod_passed_a_failed_hook(cluster: &Environment) {
-    for set in cluster.list_everywhere("replicaset", "stackgate.dev/component=app") {
+/// Takes every state of every ReplicaSet.
+pub fn check_no_pod_passed_a_failed_hook(states: &[Value]) {
+    for set in states.iter().filter(|set| set["metadata"]["labels"]["stackgate.dev/component"] == "app") {
         let image = &set["spec"]["template"]["spec"]["containers"][0]["image"];
         assert_ne!(*image, format!("app:{FAILING_VERSION}"), "pods have rolled past a failed hook: {set}");
     }
