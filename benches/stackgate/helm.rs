@@ -99,6 +99,8 @@ fn measure_stackgate(seconds: &mut Seconds) -> String {
 /// Also renders all instances as one release, which spares Helm its 200 starts.
 fn measure_helm(seconds: &mut Seconds, as_one_release: &mut Samples) -> String {
     let cluster = setup().install();
+    // Helm reads the cluster's API at each start, and should not pay for Stackgate's kinds.
+    cluster.kubectl(&["delete", "customresourcedefinitions", "--all"]);
     create_namespaces(&cluster, INSTANCES);
     seconds.install.push(helm_for_each(&cluster, "install", "1.27"));
     seconds.upgrade.push(helm_for_each(&cluster, "upgrade", "1.28"));

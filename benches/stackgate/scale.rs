@@ -1,6 +1,9 @@
 //! 1,000 and 10,000 Components: converging, impact, fairness, memory, and quiet at rest.
 
-use std::time::Instant;
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use http::Request;
 use kube::Client;
@@ -13,6 +16,9 @@ use crate::{
     fleet::{MANY, MOST, cpu_seconds, names, seconds_to_converge, wait_idle, waiting, writes},
     load::{component, direct, latencies, review, template},
 };
+
+/// How long an idle Stackgate is watched for writes.
+const REST: Duration = Duration::from_secs(12);
 
 /// Creates the Template that the Components wait for, and returns the seconds that they take to converge.
 fn converge(cluster: &Environment, count: usize) -> f64 {
@@ -32,13 +38,14 @@ fn impact_milliseconds(cluster: &Environment) -> f64 {
     impact.median()
 }
 
-/// Restarts Stackgate, and returns how many writes the new process has made by the time that it rests.
+/// Restarts Stackgate, and returns how many writes the new process has made by the end of [`REST`].
 fn writes_on_restart(cluster: &Environment, count: usize) -> f64 {
     let before = writes(cluster);
     cluster.stackgate.stop();
     cluster.stackgate.spawn(&[]);
     cluster.stackgate.wait_ready();
     wait_idle(cluster, count);
+    sleep(REST);
     writes(cluster) - before
 }
 
@@ -65,9 +72,9 @@ pub fn run_many(rounds: usize) {
         floor.push(bare::seconds_to_converge(MANY));
         let (cluster, idle_memory) = waiting(MANY);
         idle.push(mebibytes(idle_memory));
-        let before = cpu_seconds(cluster.stackgate.pid());
+        let before = cpu_seconds(cluster.stackgate.process().id());
         converged.push(converge(&cluster, MANY));
-        busy.push(cpu_seconds(cluster.stackgate.pid()) - before);
+        busy.push(cpu_seconds(cluster.stackgate.process().id()) - before);
         impact.push(impact_milliseconds(&cluster));
         let peak = cluster.stackgate.peak_memory();
         written.push(writes_on_restart(&cluster, MANY));
