@@ -1,5 +1,6 @@
 //! Admission as a whole, on worlds written as YAML.
 
+mod compat;
 mod cost;
 mod data;
 mod one_commit;
