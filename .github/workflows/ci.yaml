@@ -27,6 +27,18 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - run: make lint test test-install
 
+  oldest-kubernetes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: make test
+        env:
+          STACKGATE_TEST_KUBERNETES: 1.30.3
+
   semver:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
