@@ -1,7 +1,7 @@
 //! ConfigDigests, against a stand-in for helm-controller.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Chart, Cluster, Fault, HelmController, Requests, eventually};
+use stackgate_harness::{Chart, Cluster, Fault, HelmController, Requests, contains, eventually};
 
 use crate::{
     fixtures::{merged, object, yaml},
@@ -227,8 +227,13 @@ fn a_change_during_a_first_install_outlasts_patch_conflicts() {
     site.flux.set("new", Chart::Hangs);
     site.ns.create(&release("new", "site", "{}"));
     site.ns.wait_until("helmrelease/new", |new| new["status"]["conditions"][0]["status"] == "Unknown");
+    site.ns.wait_until(&site.digest, |digest| digest["status"]["targets"] == 2);
+    // Busy does not last: after a few conflicts the status says PatchFailed.
+    let digests = cluster.record("stackgate.dev", "v1alpha1", "ConfigDigest");
     site.retitle("second");
-    site.wait_pending("new:Busy");
+    let second = site.status()["digest"].take();
+    let busy = json!({"status": {"digest": second, "pending": [{"name": "new", "reason": "Busy"}]}});
+    eventually("new:Busy", || digests.states(), |states| states.iter().any(|state| contains(state, &busy)));
     conflicts.lift();
     let key = format!("digest.stackgate.dev/{}", site.ns);
     eventually("the patch", || site.annotation("new", &key), Value::is_string);
@@ -250,11 +255,10 @@ fn an_upgrade_that_began_before_a_change_does_not_count_for_it() {
 
 #[test]
 fn a_bad_config_digest_is_refused_with_all_its_problems() {
-    let bad = object("ConfigDigest", "bad", "{sources: [], targets: [{}], debounce: soon}");
-    let answer = shared().apply(&bad.to_string(), &[]);
-    answer.denied("spec.sources", "is empty");
-    answer.denied("spec.targets[0]", "would force every HelmRelease");
-    answer.denied("spec.debounce", "not a duration");
+    let bad = object("ConfigDigest", "bad", "{sources: [], targets: [{}], debounce: soon}").to_string();
+    shared().rejects(&bad, "spec.sources", "is empty");
+    shared().rejects(&bad, "spec.targets[0]", "would force every HelmRelease");
+    shared().rejects(&bad, "spec.debounce", "not a duration");
 }
 
 #[test]

@@ -37,11 +37,13 @@ fn notes(ns: &Cluster, reason: &str) -> Vec<String> {
     events.filter_map(|event| Some(event["message"].as_str()?.to_owned())).collect()
 }
 
-/// Waits until Stackgate has written a resource so often, and asserts that the last write had to wait. The audit log
-/// lags, so this is a lower bound on time that no load can break.
-fn assert_slows_down(ns: &Cluster, resource: &str, writes: usize) {
+/// Waits until `cause` has made Stackgate write a resource so often, and asserts that the last write had to wait. The
+/// audit log lags, so this is a lower bound on time that no load can break. The count starts before the first write,
+/// since each one that it missed would double the wait.
+fn assert_slows_down(ns: &Cluster, resource: &str, writes: usize, cause: impl FnOnce()) {
     let started = std::time::Instant::now();
     let audit = shared().audit_from_now();
+    cause();
     let count = || audit.writes_in(ns).iter().filter(|write| write.resource == resource).count();
     eventually("more writes", count, |count| *count >= writes);
     assert!(started.elapsed().as_millis() >= 1000, "{writes} writes took only {:?}", started.elapsed());
@@ -257,10 +259,11 @@ fn a_first_edit_that_the_api_server_refuses_is_invalid_and_backs_off() {
     let smaller =
         web.template(&container("resources: {requests: {memory: '{{ .Variables.memory }}'}, limits: {memory: 1Gi}}"));
     let relaxed = "metadata: {annotations: {stackgate.dev/admission: warn}}";
-    ns.accepts(&merged(serde_json::from_str(&smaller).unwrap(), relaxed).to_string());
-    assert!(ns.wait_condition("component/web", "Stalled", true, "Invalid").contains("less than or equal to"));
     // Each attempt is an apply and a replacement.
-    assert_slows_down(&ns, "deployments", 14);
+    assert_slows_down(&ns, "deployments", 18, || {
+        ns.accepts(&merged(serde_json::from_str(&smaller).unwrap(), relaxed).to_string());
+        assert!(ns.wait_condition("component/web", "Stalled", true, "Invalid").contains("less than or equal to"));
+    });
     assert_eq!(ns.get("deployment/web")["spec"]["replicas"], 2);
 }
 
@@ -286,9 +289,11 @@ fn a_refusal_that_reads_differently_each_time_backs_off() {
     ));
     let probe = || ns.try_kubectl(&["create", "service", "clusterip", "probe", "--tcp=80", "--dry-run=server"], "");
     eventually("the policy is in force", probe, |output| !output.success());
-    ns.accepts(&relaxed(&Web::applied(&ns, "{}").component("web", "{}")));
-    ns.wait_condition("component/web", "Stalled", true, "Invalid");
-    assert_slows_down(&ns, "services", 7);
+    let web = Web::applied(&ns, "{}");
+    assert_slows_down(&ns, "services", 9, || {
+        ns.accepts(&relaxed(&web.component("web", "{}")));
+        ns.wait_condition("component/web", "Stalled", true, "Invalid");
+    });
     ns.delete(&format!("validatingadmissionpolicybinding/{name}"));
 }
 
@@ -314,7 +319,7 @@ fn a_webhook_that_undoes_each_write_is_reported_and_slows_it_down() {
     let _mutator = Mutator::start(&ns, |deployment| deployment["spec"]["replicas"] = 2.into());
     ns.accepts(&Web::applied(&ns, "{}").component("web", "{replicas: 1}"));
     assert!(ns.wait_condition("component/web", "Reconciling", true, "Contended").contains("mutating webhook"));
-    assert_slows_down(&ns, "deployments", 3);
+    assert_slows_down(&ns, "deployments", 3, || {});
 }
 
 #[test]

@@ -82,6 +82,7 @@ fn a_mount_that_goes_or_moves_is_warned_of_with_its_claim() {
     ns.delete("component/db");
     ns.wait_gone("component/db");
     ns.accepts(&moved);
+    ns.wait_ready(&format!("template/{}", web.name));
     assert_warns(&dry_run(&ns, &web.component("db", "{}")), warning);
 }
 

@@ -1,7 +1,7 @@
 //! What outlives a Component, and how it is found again.
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, ClusterOnly, PodStep, unique};
+use stackgate_harness::{Cluster, ClusterOnly, Output, PodStep, eventually, unique};
 
 use crate::{
     fixtures::{Web, merged, revisions, yaml},
@@ -177,8 +177,13 @@ fn a_secret_of_ones_own_stands_in_for_a_key_if_the_requester_may_read_it() {
         ns.kubectl(&[&["create", "role", role], rule].concat());
         ns.kubectl(&["create", "rolebinding", role, "--role", role, "--user", &user]);
     };
+    let wait_allowed = |verb: &str, object: &str| {
+        let ask = || ns.try_kubectl(&["auth", "can-i", verb, object, "--as", &user], "");
+        eventually("the role to count", ask, Output::success);
+    };
     grant("components", &["--verb=get,create,patch", "--resource=components.stackgate.dev"]);
     grant("another", &["--verb=get", "--resource=secrets", "--resource-name=another"]);
+    wait_allowed("create", "components.stackgate.dev");
     let component = web.component("db", "{keys: {admin: {secretRef: {name: mine, key: pass}}}}");
     let refusal = format!(r#"user "{user}" may not get Secret "mine" in namespace "{ns}""#);
     let relaxed = merged(component.parse().unwrap(), "metadata: {annotations: {stackgate.dev/admission: warn}}");
@@ -187,6 +192,7 @@ fn a_secret_of_ones_own_stands_in_for_a_key_if_the_requester_may_read_it() {
     }
 
     grant("mine", &["--verb=get", "--resource=secrets", "--resource-name=mine"]);
+    wait_allowed("get", "secrets/mine");
     ns.as_user(&user).accepts(&component);
     ns.wait_ready("component/db");
     let variable = &ns.get("deployment/db")["spec"]["template"]["spec"]["containers"][0]["env"][0];

@@ -119,6 +119,7 @@ fn storage_can_be_added_to_a_running_component_and_removed_again() {
     let web = Web::applied(&ns, "{}");
     web.run(&ns, "db", "{}");
     ns.patch("deployment/db/scale", &json!({"spec": {"replicas": 2}}));
+    ns.wait_until("component/db", |component| component["status"]["replicas"] == 2);
     assert!(ns.get("deployment/db")["spec"]["strategy"]["rollingUpdate"].is_object());
 
     let both = "{storage: [{name: data, size: 1Gi}, {name: scratch, size: 1Gi, retain: false}]}";

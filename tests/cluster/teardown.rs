@@ -204,7 +204,7 @@ fn orphaned_children_are_not_taken_back_by_a_cache_that_has_missed_the_deletion(
     let pods = ns.names("pod", "");
     // Stackgate sees the garbage collector remove the owner references, but not the deletion that caused it.
     proxy.inject(Requests::to("/components").watch(true), Fault::Silence);
-    eventually("the watch is open", || proxy.silence_watches("/components"), |open| *open == 1);
+    proxy.silence_watches("/components");
     ns.kubectl(&["delete", "component/web", "--cascade=orphan", "--wait=false"]);
     let is_owned = || ns.get("deployment/web")["metadata"]["ownerReferences"].is_array();
     eventually("the Deployment is orphaned", is_owned, |is_owned| !is_owned);

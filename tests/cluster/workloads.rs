@@ -137,7 +137,8 @@ fn pods_that_the_strategy_keeps_old_are_counted_and_not_deleted() {
     let pods = uids(&ns, "pod");
     let edit = |version: &str, strategy: &str| {
         ns.accepts(&db.template(&format!("{{version: '{version}', runtime: {{strategy: {strategy}}}}}")));
-        ns.bump_generation(DB);
+        let generation = ns.get(&format!("template/{}", db.name))["metadata"]["generation"].take();
+        ns.wait_until(DB, |db| db["status"]["templateGeneration"] == generation);
         ns.wait_condition(DB, "Ready", true, "Available")
     };
     for (version, strategy) in
@@ -214,6 +215,7 @@ fn a_daemon_set_is_ready_on_the_nodes_that_are() {
     wait_message(&ns, AGENT, "2 pods ready");
 
     ns.accepts(&agent.template("{version: '3', runtime: {strategy: {type: OnDelete}}}"));
+    ns.wait_until(AGENT, |agent| agent["status"]["templateGeneration"] == 2);
     ns.patch(AGENT, &json!({"spec": {"version": null}}));
     assert_eq!(wait_message(&ns, AGENT, "2 old pods")["status"], "True");
 }

@@ -23,6 +23,7 @@ spec:
 #[test]
 fn services_that_are_alike_share_a_template_and_render_as_they_were() {
     let imported = Imported::of(TRAVEL, &[]);
+    // Its node port is below 30086, so the API server has not given it to another test's Service.
     assert_same_pods_and_services(&shared().namespace("travel"), TRAVEL, &imported, &[]);
 
     for name in ["flights", "hotels", "booking", "mailer", "billing"] {

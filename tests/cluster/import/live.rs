@@ -41,7 +41,7 @@ stringData: {password: kept-0ut-of-sight}
 
 /// The travel agency, with a node port that no other test has.
 fn running(ns: &Cluster, node_port: &str) {
-    ns.accepts(&format!("{}---{STORE}", TRAVEL.replace("30880", node_port)));
+    ns.accepts(&format!("{}---{STORE}", TRAVEL.replace("30080", node_port)));
     ns.wait_until("statefulset/store", |store| store["status"]["readyReplicas"] == 2);
     ns.wait_until("deployment/cache", |cache| cache["status"]["readyReplicas"] == 1);
 }

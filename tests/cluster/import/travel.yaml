@@ -229,7 +229,7 @@ metadata: {name: site-public}
 spec:
   type: NodePort
   selector: {app: site}
-  ports: [{port: 80, targetPort: http, nodePort: 30880}]
+  ports: [{port: 80, targetPort: http, nodePort: 30080}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress

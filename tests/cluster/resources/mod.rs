@@ -7,7 +7,7 @@ mod mistakes;
 mod rights;
 
 use serde_json::{Value, json};
-use stackgate_harness::{Cluster, eventually, unique};
+use stackgate_harness::{Cluster, Output, eventually, unique};
 
 const MANAGE: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
 
@@ -29,6 +29,9 @@ impl Fixture {
         let fixture = Self::new(cluster, name);
         fixture.ns.install(&fixture.crd(&["v1"]));
         allow_stackgate(cluster, &fixture.group, "clouds");
+        // A review waits only a few seconds for this, and then goes without the schema.
+        let openapi = format!("--raw=/openapi/v3/apis/{}/v1", fixture.group);
+        eventually("OpenAPI to have the kind", || cluster.try_kubectl(&["get", &openapi], ""), Output::success);
         fixture
     }
 

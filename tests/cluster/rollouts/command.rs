@@ -9,6 +9,7 @@ use crate::shared;
 fn the_command_follows_pauses_resumes_and_undoes_a_rollout() {
     let fleet = Fleet::gated(shared().namespace("command"));
     let ns = &fleet.ns;
+    fleet.wait_finished();
     assert_says(&fleet.rollout("resume", &[]).stderr, &["is not paused, halted or waiting for approval"]);
     assert_says(&fleet.rollout("undo", &[]).stderr, &["has no earlier revision"]);
 
