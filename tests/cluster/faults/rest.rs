@@ -123,7 +123,9 @@ impl Reading {
             }
             CachedObject::Child(child) => {
                 let left = child.holder().is_some_and(|holder| observed.get(holder).is_none());
-                ensure!(!left || is_data(id), "it has outlived its owner");
+                // An adopted object stays if its Component was deleted before the first apply.
+                let is_only_adopted = child.kept.is_some() && child.applied.is_empty();
+                ensure!(!left || is_data(id) || is_only_adopted, "it has outlived its owner");
                 if let Some(stored) = child.monitor() {
                     let (status, health) = monitor::status(stored, observed);
                     says(stored, status, &health)?;
