@@ -29,6 +29,7 @@ pub(crate) use runs::{
 };
 
 use super::{
+    adoption,
     children::{Cleanup, Digests, Manifest, cleanup, is_retained, replica_sets_in_doubt, replica_sets_left},
     readiness, reload,
 };
@@ -227,6 +228,12 @@ pub fn next(resolved: &ResolvedComponent<'_>, planned: &Result<Plan, Problems>, 
         after: None,
     };
     report.health = match (planned, &progress.failure, actions.first(), blocked) {
+        // An object whose adoption has just failed still looks like someone else's, and must not be called that.
+        (Err(problems), Some(Failure::Transient(message)), ..)
+            if adoption::is_requested(resolved.component) && problems.iter().any(|p| p.cause == Cause::Conflict) =>
+        {
+            Reason::Progressing.reconciling(message)
+        }
         (Err(problems), ..) => {
             report.after = problems.refuses().then_some(LOOK_AGAIN);
             readiness::unplanned_with_children(resolved, problems)

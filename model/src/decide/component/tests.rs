@@ -153,3 +153,14 @@ fn a_key_that_is_lost_after_the_plan_was_made_is_not_generated_anew() {
     let Next::Perform(actions) = cluster.next(&planned, &Progress::default()) else { panic!("there is no action") };
     assert!(matches!(actions[..], [Action::ApplyKey { value: KeyValue::Lost, .. }, ..]), "{actions:?}");
 }
+
+#[test]
+fn an_adoption_that_has_met_an_outage_is_not_called_a_conflict() {
+    let mut cluster = Cluster(World::of(WEB).with("{kind: Deployment, metadata: {name: web}}"));
+    let outage = Progress { failure: Some(Failure::Transient("503".to_owned())), ..Progress::default() };
+    for (spec, reason) in [("adopt: true", Reason::Progressing), ("adopt: false", Reason::Conflict)] {
+        cluster.edit("", spec);
+        let Next::Report(report) = cluster.next(&cluster.0.plan("web"), &outage) else { panic!("nothing is due") };
+        assert!(report.health.is(reason), "{:?}", report.health);
+    }
+}
