@@ -15,6 +15,8 @@ build:
 demo: build
 	@"$(TARGET)/debug/stackgate-demo" "$(TARGET)/debug/stackgate" examples/shop.yaml
 
+# The tests start kubectl thousands of times, and it ends too soon to need its garbage collector.
+test: export GOGC = off
 test: baseline
 	cargo test --workspace --locked --no-fail-fast
 
