@@ -294,7 +294,7 @@ fn a_lagging_cache_refuses_nothing_and_a_failing_preflight_only_warns() {
     ns.wait_ready(&format!("template/{}", web.name));
 
     cluster.proxy().inject(Requests::to("/templates").watch(true), Fault::Silence);
-    cluster.proxy().silence_watches("/templates");
+    assert_eq!(cluster.proxy().silence_watches("/templates"), 1);
     ns.accepts(&web.template("{variables: {colour: {default: red}}}"));
     assert_eq!(ns.accepts(&web.component("web", "{variables: {colour: blue}}")), [] as [String; 0]);
 
